@@ -1,0 +1,1 @@
+"""Sessions and ratings: their arrays, readers, catalogue and simulators. No JAX."""

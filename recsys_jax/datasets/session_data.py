@@ -1,0 +1,101 @@
+"""Prepared sessions, with their vocabulary, markets and origin."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.datasets.vocabulary import Vocabulary
+from recsys_jax.errors import InputError
+from recsys_jax.seeds import digest
+
+ALL_MARKETS = "all"
+
+
+def market_key(name: str) -> str:
+    """Names match whatever their case, with space or underscore."""
+    return re.sub(r"[\s_]+", "_", name.strip()).casefold()
+
+
+def match_markets(wanted: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    """The known names that `wanted` means. `all` means every one."""
+    by_key = {market_key(name): name for name in known}
+    found: list[str] = []
+    for name in wanted:
+        if market_key(name) in by_key:
+            found.append(by_key[market_key(name)])
+        elif market_key(name) == ALL_MARKETS:
+            found.extend(known)
+        else:
+            raise InputError(f"There is no market {name!r}. The markets are: {', '.join(known)}.")
+    return tuple(dict.fromkeys(found))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class SessionData:
+    """Sessions of 2 to 64 events. The arrays beside `sessions` have one entry a session."""
+
+    name: str
+    sessions: Sessions
+    vocabulary: Vocabulary
+    markets: tuple[str, ...]
+    market_of: np.ndarray  # int32, an index into `markets`
+    session_ids: pa.Array | None = None
+    times: np.ndarray | None = None  # float64 seconds since 1970, of the first event
+    customers: np.ndarray | None = None  # int32, the same for the same customer; -1 if unknown
+    simulated: bool = False
+    warnings: tuple[str, ...] = ()
+
+    def take(self, chosen: np.ndarray) -> "SessionData":
+        """The sessions at the given indices, with the same vocabulary."""
+        return dataclasses.replace(
+            self,
+            sessions=self.sessions.take(chosen),
+            market_of=self.market_of[chosen],
+            session_ids=None if self.session_ids is None else self.session_ids.take(chosen),
+            times=None if self.times is None else self.times[chosen],
+            customers=None if self.customers is None else self.customers[chosen],
+        )
+
+    def sessions_in(self, market: str) -> np.ndarray:
+        return np.flatnonzero(self.market_of == self.markets.index(market))
+
+    def only(self, markets: Sequence[str]) -> "SessionData":
+        """These markets alone, with a vocabulary of just the items that they hold."""
+        new_index = np.full(len(self.markets), -1, np.int32)
+        new_index[[self.markets.index(market) for market in markets]] = np.arange(len(markets))
+        kept = self.take(np.flatnonzero(new_index[self.market_of] >= 0))
+        used = kept.sessions.item_counts(len(self.vocabulary)) > 0
+        items = (np.cumsum(used, dtype=np.int32) - 1)[kept.sessions.items]
+        return dataclasses.replace(
+            kept,
+            sessions=Sessions(items, kept.sessions.offsets),
+            vocabulary=self.vocabulary.take(np.flatnonzero(used)),
+            markets=tuple(markets),
+            market_of=new_index[kept.market_of],
+        )
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "simulated": self.simulated,
+            "sessions": len(self.sessions),
+            "events": len(self.sessions.items),
+            "items": len(self.vocabulary),
+        }
+
+    def fingerprint(self) -> str:
+        """Changes whenever anything that a study can see changes."""
+        return digest(
+            self.sessions.items,
+            self.sessions.offsets,
+            self.vocabulary.fingerprint(),
+            self.markets,
+            self.market_of,
+            self.times,
+            self.customers,
+        )

@@ -1,0 +1,1 @@
+"""Next-item models: networks, baselines, training, ranking and metrics."""

@@ -1,0 +1,100 @@
+"""Settings as frozen dataclasses. Each field states its default, help and valid values once.
+
+The command line makes its flags from these fields.
+"""
+
+import dataclasses
+import math
+import numbers
+import types
+import typing
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from recsys_jax.errors import InputError
+
+
+class Shape(NamedTuple):
+    """What a field's annotation asks for."""
+
+    element: type
+    many: bool
+    optional: bool
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    choices: Collection[str] | None = None,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    below: float | None = None,
+) -> Any:
+    """A field of `Options`. For a tuple, the limits hold for each element."""
+    bounds = {"at least": at_least, "above": above, "at most": at_most, "below": below}
+    given = {words: bound for words, bound in bounds.items() if bound is not None}
+    metadata = {"help": help, "choices": choices, "bounds": given}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def shapes(options: type) -> dict[str, Shape]:
+    """Reads annotations of the forms `T`, `T | None` and `tuple[T, ...]`."""
+    found = {}
+    for name, hint in typing.get_type_hints(options).items():
+        optional = isinstance(hint, types.UnionType) and type(None) in typing.get_args(hint)
+        hint = typing.get_args(hint)[0] if optional else hint
+        many = typing.get_origin(hint) is tuple
+        found[name] = Shape(typing.get_args(hint)[0] if many else hint, many, optional)
+    return found
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checks every field when it is made. A tuple field also takes a list or a single value."""
+
+    def __post_init__(self) -> None:
+        shape_of = shapes(type(self))
+        for field in dataclasses.fields(self):
+            value, shape = getattr(self, field.name), shape_of[field.name]
+            if value is None and shape.optional:
+                continue
+            if shape.many:
+                single = isinstance(value, str) or not isinstance(value, Iterable)
+                values = [value] if single else list(value)
+                if not values and field.default:
+                    raise InputError(f"--{field.name} needs at least one value.")
+                value = tuple(dict.fromkeys(_checked(field, shape.element, v) for v in values))
+            else:
+                value = _checked(field, shape.element, value)
+            object.__setattr__(self, field.name, value)
+
+
+_KINDS: dict[type, tuple[type, str]] = {
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a finite number"),
+    str: (str, "text"),
+    bool: (bool, "true or false"),
+}
+_HOLDS = {
+    "at least": lambda value, bound: value >= bound,
+    "above": lambda value, bound: value > bound,
+    "at most": lambda value, bound: value <= bound,
+    "below": lambda value, bound: value < bound,
+}
+
+
+def _checked(field: dataclasses.Field, element: type, value: Any) -> Any:
+    if element in _KINDS:
+        accepted, words = _KINDS[element]
+        if not isinstance(value, accepted) or (element is float and not math.isfinite(value)):
+            raise InputError(f"--{field.name} takes {words}, not {value!r}.")
+        value = element(value)
+    choices, bounds = field.metadata["choices"], field.metadata["bounds"]
+    if choices is not None and isinstance(value, str) and value not in choices:
+        raise InputError(f"--{field.name} has no value {value!r}. Use: {', '.join(choices)}.")
+    if not all(_HOLDS[words](value, bound) for words, bound in bounds.items()):
+        wanted = " and ".join(f"{words} {bound:,}" for words, bound in bounds.items())
+        raise InputError(f"--{field.name} must be {wanted}, not {value}.")
+    return value

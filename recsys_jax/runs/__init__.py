@@ -1,0 +1,1 @@
+"""Run folders, the resumable cell runner and saved models."""

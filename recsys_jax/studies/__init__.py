@@ -1,0 +1,1 @@
+"""One module a study: a config and data in, tables out."""
