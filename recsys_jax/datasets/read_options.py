@@ -1,0 +1,52 @@
+"""How to read a file: the settings that every command shares."""
+
+import dataclasses
+
+from recsys_jax.errors import InputError
+from recsys_jax.options import Options, option
+
+NO_COLUMN = "none"
+DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
+
+
+def _column_help(holds: str, optional: bool = False) -> str:
+    ignore = f" Give '{NO_COLUMN}' to use no such column." if optional else ""
+    return f"The column that holds {holds}, if it is not recognised.{ignore}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadOptions(Options):
+    encoding: str = option("utf-8", "The encoding of a text file, such as cp1252 or utf-16.")
+    session_column: str | None = option(None, _column_help("the session or order id"))
+    item_column: str | None = option(None, _column_help("the item id"))
+    market_column: str | None = option(None, _column_help("the market", optional=True))
+    time_column: str | None = option(None, _column_help("the time of an event", optional=True))
+    customer_column: str | None = option(None, _column_help("the customer id", optional=True))
+    user_column: str | None = option(None, _column_help("the id of the user who rated"))
+    rating_column: str | None = option(None, _column_help("the rating"))
+    keep: tuple[str, ...] = option(
+        (), "Conditions that a row must all meet, such as 'event=purchase|cart,quantity>0'."
+    )
+    date_order: str | None = option(
+        None, "How to read a date such as 03/04/2024.", choices=(DAY_FIRST, MONTH_FIRST)
+    )
+    shuffle_within_sessions: bool = option(
+        False, "Put each session's items in random order, for a file that sorts them by id."
+    )
+    sheet: str | None = option(None, "The sheet of a workbook, if several hold data.")
+    file_format: str | None = option(
+        None, "The format of the file, such as 'baskets', if it is not recognised."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "a".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise InputError(
+                f"--encoding has no value {self.encoding!r}. Use a name such as utf-8, cp1252, "
+                "shift_jis or utf-16."
+            ) from None
+
+    def column_for(self, role: str) -> str | None:
+        return getattr(self, f"{role}_column")
