@@ -98,3 +98,14 @@ def _checked(field: dataclasses.Field, element: type, value: Any) -> Any:
         wanted = " and ".join(f"{words} {bound:,}" for words, bound in bounds.items())
         raise InputError(f"--{field.name} must be {wanted}, not {value}.")
     return value
+
+
+def settings_of(options: Options) -> dict[str, Any]:
+    """The fields as JSON values. An object, such as a user's own model, stands as its name."""
+
+    def named(value: Any) -> Any:
+        return (
+            tuple(map(named, value)) if isinstance(value, tuple) else getattr(value, "name", value)
+        )
+
+    return {f.name: named(getattr(options, f.name)) for f in dataclasses.fields(options)}

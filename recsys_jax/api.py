@@ -1,0 +1,81 @@
+"""Runs a study from its inputs to its run folder. Commands and Python functions both call this."""
+
+import csv
+import dataclasses
+import io
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from recsys_jax import devices, files
+from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.errors import InputError
+from recsys_jax.options import Options, settings_of
+from recsys_jax.report.output import write_result
+from recsys_jax.report.stored import plain
+from recsys_jax.runs import folder as run_folder
+from recsys_jax.runs.cells import Run
+from recsys_jax.seeds import digest
+from recsys_jax.studies.result import Result
+from recsys_jax.studies.study import Inputs, Study
+
+
+def execute(
+    study: Study,
+    config: Options,
+    sources: Sequence[Any],
+    reading: ReadOptions,
+    out: Path | None,
+    overwrite: bool = False,
+    default_parent: Path | None = None,
+) -> Result:
+    """Without `out`, the folder is named after the settings, in `default_parent` if one is given."""
+    if len(sources) > 1 and not study.several_data_sets:
+        raise InputError(f"`{study.name}` takes one --data, not {len(sources)}.")
+    inputs = study.prepare(config, sources, reading)
+    settings = settings_of(inputs.config)
+    if out is None and default_parent is not None:
+        name = files.safe_name(inputs.label), digest(settings, inputs.fingerprint)[:8]
+        out = default_parent / "-".join([study.name, *name])
+    if out is None:
+        return _run(study, inputs, Run())
+    with run_folder.locked(out):
+        record = {
+            "study": study.name,
+            "config": settings,
+            "reading": settings_of(reading),
+            "data_fingerprint": inputs.fingerprint,
+            "command": _command(study, inputs.config, sources, reading),
+            "devices": devices.describe_devices(),
+        }
+        run_folder.claim(out, record, overwrite, replace_own=not study.trains)
+        result = dataclasses.replace(_run(study, inputs, Run(out)), folder=out)
+        write_result(result, out)
+    return result
+
+
+def _run(study: Study, inputs: Inputs, run: Run) -> Result:
+    result = study.run(inputs.config, inputs.data, run)
+    summary = {"format_version": run_folder.FORMAT_VERSION, **result.summary}
+    return dataclasses.replace(result, summary=plain(summary | {"warnings": run.warnings}))
+
+
+def _command(study: Study, config: Options, sources: Sequence[Any], reading: ReadOptions) -> str:
+    """The command line that gives the same result."""
+    paths = [str(s) if isinstance(s, str | os.PathLike) else "YOUR_FILE" for s in sources]
+    words = ["recsys-jax", study.name, *(f"--data={path}" for path in paths)]
+    for options in (config, reading):
+        values = settings_of(options)
+        for field in dataclasses.fields(options):
+            if (value := values[field.name]) != field.default:
+                text = _comma_list(value) if isinstance(value, tuple) else value
+                words.append(f"--{field.name}={text}")
+    return shlex.join(words)
+
+
+def _comma_list(values: Iterable[Any]) -> str:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(values)
+    return line.getvalue()

@@ -1,0 +1,36 @@
+"""`report`: draws a finished run's figures and report again."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+from recsys_jax.cli.command import Command
+from recsys_jax.errors import InputError
+from recsys_jax.options import Options, option
+from recsys_jax.report.output import build_report
+from recsys_jax.runs import folder as run_folder
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReportOptions(Options):
+    out: str | None = option(None, "The folder of a finished run.")
+
+
+def _run(options: ReportOptions) -> None:
+    from recsys_jax.report.terminal import print_presentation
+
+    if not options.out:
+        raise InputError("Name the run folder with --out.")
+    folder = Path(options.out).expanduser()
+    run_folder.read_manifest(folder)
+    with run_folder.locked(folder):
+        print_presentation(build_report(folder))
+    print(f"\nWrote {folder / run_folder.REPORT}", file=sys.stderr)
+
+
+COMMAND = Command(
+    "report",
+    "Rebuild a run's report and figures, without data or training.",
+    (ReportOptions,),
+    _run,
+)

@@ -1,0 +1,66 @@
+"""The cores, devices and memory that a run can use. JAX is imported only when it is asked."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from recsys_jax.errors import InputError
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def configure_process() -> None:
+    """Settings for a process that is ours alone. Call it before JAX first computes."""
+    import jax
+
+    # Each worker thread then runs its own cell, instead of queueing behind the others.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def on_cpu() -> bool:
+    import jax
+
+    return jax.default_backend() == "cpu"
+
+
+def cpu_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def worker_devices() -> list[Any]:
+    """The device of each worker thread: one worker a device, or one a core on a lone CPU."""
+    import jax
+
+    devices = jax.local_devices()
+    return devices * cpu_cores() if on_cpu() and len(devices) == 1 else devices
+
+
+def describe_devices() -> list[str]:
+    import jax
+
+    if on_cpu() and jax.device_count() == 1:
+        return [f"cpu ({cpu_cores()} cores)"]
+    return [f"{device.platform} ({device.device_kind})" for device in jax.devices()]
+
+
+def memory_bytes() -> int:
+    """The memory of one accelerator, or on a CPU of the machine or its container."""
+    import jax
+
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    if limit:
+        return limit
+    container = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    total = psutil.virtual_memory().total
+    return min(total, int(container)) if container.isdigit() else total
+
+
+def require_memory(needed: float, work: str, cure: str) -> None:
+    if needed > (limit := memory_bytes()):
+        raise InputError(
+            f"{work} needs about {needed / 1e9:,.1f} GB, and there is {limit / 1e9:,.1f} GB. {cure}"
+        )

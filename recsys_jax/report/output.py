@@ -1,0 +1,53 @@
+"""Writes a result into its run folder, and draws the figures and report from what is there."""
+
+import base64
+import json
+from importlib import resources
+from pathlib import Path
+
+from recsys_jax import files
+from recsys_jax.datasets.csv_output import write_csv
+from recsys_jax.errors import InputError
+from recsys_jax.report import stored, wording
+from recsys_jax.runs import folder as run_folder
+from recsys_jax.studies.result import Presentation, Result
+
+
+def write_result(result: Result, folder: Path) -> None:
+    if result.model is not None:
+        result.model.save(folder)
+    with files.atomic_write(folder / run_folder.RESULTS) as stream:
+        write_csv(result.results, stream)
+    files.write_json(folder / run_folder.SUMMARY, result.summary)
+    stored.write_presentation(folder / run_folder.PRESENTATION, result.presentation)
+    build_report(folder)
+
+
+def build_report(folder: Path) -> Presentation:
+    """Needs neither the data nor any training."""
+    import jinja2
+
+    from recsys_jax.report.figures import draw
+
+    run = run_folder.read_manifest(folder)
+    if not (folder / run_folder.PRESENTATION).exists():
+        raise InputError(f"The run in {folder} has not finished. Resume it with: {run['command']}")
+    shown = stored.read_presentation(folder / run_folder.PRESENTATION)
+    images = []
+    for figure in shown.figures:
+        png = draw(figure, shown.simulated)
+        with files.atomic_write(folder / f"{files.safe_name(figure.name)}.png") as stream:
+            stream.write(png)
+        images.append((figure, base64.b64encode(png).decode()))
+    source = resources.files("recsys_jax.report").joinpath("template.html").read_text("utf-8")
+    page = jinja2.Template(source, autoescape=True, trim_blocks=True).render(
+        shown=shown,
+        images=images,
+        run=run,
+        warnings=json.loads((folder / run_folder.SUMMARY).read_bytes())["warnings"],
+        headings=wording.headings,
+        cell_text=wording.cell_text,
+        data_sentence=wording.data_sentence,
+    )
+    files.write_text(folder / run_folder.REPORT, page)
+    return shown

@@ -1,0 +1,76 @@
+"""Finished cells and checkpoints on disk, each in one file named after the cell's identity."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recsys_jax import files
+
+FORMAT_VERSION = 1
+_VALUES, _VERSION = "__values__", "__format_version__"
+
+Outcome = dict[str, Any]
+"""What a cell returns: each value is a NumPy array or a JSON value (NaN is allowed)."""
+
+
+class CellStore:
+    """Without a folder, nothing is stored."""
+
+    def __init__(self, run_folder: Path | None):
+        self._folder = run_folder and run_folder / "cells"
+
+    def outcome(self, key: str) -> Outcome | None:
+        return self._folder and _read(self._folder / f"{key}.npz")
+
+    def outcome_of_sibling(self, key: str) -> Outcome | None:
+        """The same cell, finished by a run in a folder beside this one."""
+        siblings = self._folder.resolve().parents[1].glob("*/cells") if self._folder else ()
+        return next(filter(None, (_read(cells / f"{key}.npz") for cells in siblings)), None)
+
+    def finish(self, key: str, outcome: Outcome) -> None:
+        if self._folder:
+            _write(self._folder / f"{key}.npz", outcome)
+            (self._folder / f"{key}.checkpoint.npz").unlink(missing_ok=True)
+
+    def checkpoint(self, key: str) -> Outcome | None:
+        return self._folder and _read(self._folder / f"{key}.checkpoint.npz")
+
+    def save_checkpoint(self, key: str, snapshot: Mapping[str, np.ndarray]) -> None:
+        if self._folder:
+            arrays = {name: np.asarray(array) for name, array in snapshot.items()}
+            _write(self._folder / f"{key}.checkpoint.npz", arrays)
+
+
+def as_stored(outcome: Outcome) -> Outcome:
+    """`outcome` as it would be read back, so that a resumed run sees what an unbroken one does."""
+    return _decode(_encode(outcome))
+
+
+def _encode(outcome: Outcome) -> dict[str, np.ndarray]:
+    arrays = {name: value for name, value in outcome.items() if isinstance(value, np.ndarray)}
+    values = {name: value for name, value in outcome.items() if name not in arrays}
+    text = json.dumps(values, default=lambda scalar: scalar.item())
+    return {**arrays, _VALUES: np.frombuffer(text.encode(), np.uint8)}
+
+
+def _decode(arrays: dict[str, np.ndarray]) -> Outcome:
+    values = json.loads(arrays.pop(_VALUES).tobytes())
+    return values | arrays
+
+
+def _write(path: Path, outcome: Outcome) -> None:
+    path.parent.mkdir(exist_ok=True)
+    files.write_arrays(path, {**_encode(outcome), _VERSION: np.array(FORMAT_VERSION)})
+
+
+def _read(path: Path) -> Outcome | None:
+    """A cell that cannot be read counts as not done: computing it again gives the same result."""
+    try:
+        arrays = files.read_arrays(path)
+        return _decode(arrays) if arrays.pop(_VERSION) == FORMAT_VERSION else None
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+        return None

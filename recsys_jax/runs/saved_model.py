@@ -1,0 +1,60 @@
+"""A model on disk: `model.json` (config, vocabularies, checksum) and `model.npz` (arrays)."""
+
+import dataclasses
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recsys_jax import files
+from recsys_jax.datasets.vocabulary import Vocabulary
+from recsys_jax.errors import InputError
+from recsys_jax.runs.versions import read_versioned
+from recsys_jax.seeds import digest
+
+FORMAT_VERSION = 1
+MANIFEST, ARRAYS = "model.json", "model.npz"
+_CURE = "Restore the folder from a copy, or train the model again."
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SavedModel:
+    kind: str  # "next_item" or "ratings"
+    config: Mapping[str, Any]  # JSON values
+    vocabularies: Mapping[str, Vocabulary]
+    arrays: Mapping[str, np.ndarray]
+
+    def write(self, folder: Path) -> None:
+        ids = {name: vocabulary.ids.to_pylist() for name, vocabulary in self.vocabularies.items()}
+        content = {"kind": self.kind, "config": dict(self.config), "vocabularies": ids}
+        checksum = _checksum(content, self.arrays)
+        folder.mkdir(parents=True, exist_ok=True)
+        files.write_arrays(folder / ARRAYS, self.arrays)
+        files.write_json(
+            folder / MANIFEST, {"format_version": FORMAT_VERSION, "checksum": checksum, **content}
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> "SavedModel":
+        if not (folder / MANIFEST).is_file():
+            raise InputError(
+                f"{folder} holds no saved model ({MANIFEST} is missing). "
+                "Give the folder that `train` or `factorize` wrote."
+            )
+        manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION, _CURE)
+        try:
+            arrays = files.read_arrays(folder / ARRAYS)
+        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(f"{folder / ARRAYS} is missing or damaged. {_CURE}") from error
+        content = {key: manifest.get(key) for key in ("kind", "config", "vocabularies")}
+        if manifest.get("checksum") != _checksum(content, arrays):
+            raise InputError(f"The model in {folder} is damaged: its checksum is wrong. {_CURE}")
+        vocabularies = {name: Vocabulary.of(ids) for name, ids in manifest["vocabularies"].items()}
+        return cls(manifest["kind"], manifest["config"], vocabularies, arrays)
+
+
+def _checksum(content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
+    names = sorted(arrays)
+    return digest(content, names, *(np.asarray(arrays[name]) for name in names))
