@@ -1,96 +1,127 @@
-"""From a file or a table to prepared sessions or ratings."""
+"""The one reading path: from a file, a folder, a catalogue name or a table to prepared data."""
 
-from pathlib import Path
-from typing import Any
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, cast
+from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
 
+from recsys_jax.datasets import catalogue
+from recsys_jax.datasets.cache import fetch
+from recsys_jax.datasets.columns import RATINGS, SESSIONS, kind_of
+from recsys_jax.datasets.formats import open_table
+from recsys_jax.datasets.formats.memory import memory_table
+from recsys_jax.datasets.formats.table import Batch, DataFile, RawTable
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.read_options import ReadOptions
-from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
-from recsys_jax.datasets.sessions import MAX_LENGTH, MIN_LENGTH, Sessions, ranges
-from recsys_jax.datasets.vocabulary import Vocabulary
+from recsys_jax.datasets.reading.account import Account
+from recsys_jax.datasets.reading.preparation import prepare
+from recsys_jax.datasets.reading.rating_reader import read_ratings
+from recsys_jax.datasets.reading.rows import Part
+from recsys_jax.datasets.reading.session_reader import read_events
+from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.datasets.sources import data_files, name_of
 from recsys_jax.errors import InputError
 
 _DEFAULTS = ReadOptions()
 
 
-def _columns(source: Any, options: ReadOptions, *needed: str) -> tuple[str, dict[str, Any]]:
-    name = "table"
-    if isinstance(source, str | Path):
-        path = Path(source)
-        name = path.name.split(".")[0]
-        if not path.exists():
-            raise InputError(f"There is no file {path}.")
-        if path.suffix == ".parquet":
-            source = pyarrow.parquet.read_table(path)
-        else:
-            ids = ["session_id", "item_id", "SessionId", "ItemId", "user", "item", "market"]
-            source = pyarrow.csv.read_csv(
-                path,
-                parse_options=pyarrow.csv.ParseOptions(
-                    delimiter="\t" if ".tsv" in path.name else ","
-                ),
-                convert_options=pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(ids, pa.string())
-                ),
-            )
-    table = pa.table(source)
-    found = {c.lower().removesuffix("id").strip("_"): table[c] for c in table.column_names}
-    for role in needed:
-        if given := options.column_for(role):
-            found[role] = table[given]
-        if role not in found:
-            raise InputError(f"{name} has no {role} column. Name it with --{role}_column.")
-    return name, found
-
-
-def _encode(column: Any) -> tuple[np.ndarray, pa.Array]:
-    text = column.cast(pa.string())
-    ids = pa.array(sorted(pc.unique(text).drop_null().to_pylist(), key=lambda s: (len(s), s)))
-    return pc.index_in(text, ids).fill_null(-1).to_numpy(), ids
+class Loaded(NamedTuple):
+    data: SessionData | RatingData
+    account: Account
 
 
 def load_sessions(source: Any, options: ReadOptions = _DEFAULTS) -> SessionData:
-    name, columns = _columns(source, options, "session", "item")
-    session, session_ids = _encode(columns["session"])
-    market, markets = _encode(columns.get("market", pa.repeat(ALL_MARKETS, len(session))))
-    time = columns.get("time")
-    if time is not None:
-        dated = pa.types.is_temporal(time.type)
-        time = time.cast(pa.timestamp("us")).cast(pa.int64()).to_numpy() / 1e6 if dated else time
-        time = np.asarray(time, np.float64)
-    key = session.astype(np.int64) * len(markets) + market
-    order = np.lexsort((key,) if time is None else (time, key))
-    _, starts, lengths = np.unique(key[order], return_index=True, return_counts=True)
-    starts, lengths = starts[lengths >= MIN_LENGTH], lengths[lengths >= MIN_LENGTH]
-    lengths, first = np.minimum(lengths, MAX_LENGTH), order[starts]
-    items, item_ids = _encode(columns["item"].take(order[ranges(starts, lengths)]))
-    market_of, markets = _encode(markets.take(market[first]))
-    return SessionData(
-        name=name,
-        sessions=Sessions.from_lengths(items, lengths),
-        vocabulary=Vocabulary(item_ids),
-        markets=tuple(markets.to_pylist()),
-        market_of=market_of,
-        session_ids=session_ids.take(session[first]),
-        times=None if time is None else time[first],
-        customers=_encode(columns["customer"].take(first))[0] if "customer" in columns else None,
-    )
+    """`source` is a path, a catalogue name, or an Arrow, pandas or Polars table."""
+    return cast(SessionData, load(source, options, SESSIONS).data)
 
 
 def load_ratings(source: Any, options: ReadOptions = _DEFAULTS) -> RatingData:
-    name, columns = _columns(source, options, "user", "item", "rating")
-    (users, user_ids), (items, item_ids) = _encode(columns["user"]), _encode(columns["item"])
-    return RatingData(
-        name=name,
-        users=users,
-        items=items,
-        ratings=columns["rating"].to_numpy().astype(np.float32),
-        user_vocabulary=Vocabulary(user_ids),
-        item_vocabulary=Vocabulary(item_ids),
-    )
+    """`source` is a path, a catalogue name, or an Arrow, pandas or Polars table."""
+    return cast(RatingData, load(source, options, RATINGS).data)
+
+
+def load(source: Any, options: ReadOptions = _DEFAULTS, kind: str | None = None) -> Loaded:
+    """The data, and how it was read. Without `kind`, the columns decide."""
+    if not isinstance(source, str | os.PathLike):
+        part = Part("the table", "a table in memory", memory_table(source))
+        return _read(iter([part]), "table", part.label, options, kind, Account())
+    try:
+        return _load_files(os.fspath(source), options, kind)
+    except OSError as error:
+        raise InputError(f"{error.filename or source} cannot be read: {error.strerror}.") from None
+
+
+def _load_files(source: str, options: ReadOptions, kind: str | None) -> Loaded:
+    path, entry = Path(source).expanduser(), catalogue.entry_named(source)
+    account = Account()
+    wanted: Sequence[str] = ()
+    if source and path.exists():
+        name, label = name_of(path), source
+    elif entry:
+        if kind not in (None, entry.kind):
+            raise InputError(f"{entry.name} holds {entry.kind}, but {kind} are needed here.")
+        path, name, label, kind, wanted = (
+            fetch(entry),
+            entry.name,
+            entry.name,
+            entry.kind,
+            entry.data_files,
+        )
+        options = dataclasses.replace(options, keep=entry.keep + options.keep)
+    else:
+        raise InputError(
+            f"There is no file or folder {source!r}, and no such name in the catalogue "
+            f"({catalogue.names()}). Check --data."
+        )
+    with data_files(path, options.encoding, wanted) as (files, account.warnings):
+        return _read((_part(file, options) for file in files), name, label, options, kind, account)
+
+
+def _read(
+    parts: Iterator[Part],
+    name: str,
+    label: str,
+    options: ReadOptions,
+    kind: str | None,
+    account: Account,
+) -> Loaded:
+    parts = (part for part in parts if part.table.headers)
+    first = next(parts, None)
+    if first is None:
+        raise InputError(f"{label} is empty: it has no rows of data. Export it again.")
+    parts = itertools.chain([first], parts)
+    if (kind or kind_of(first.table.headers, options, first.label)) == RATINGS:
+        return Loaded(read_ratings(parts, name, label, options, account), account)
+    events = read_events(parts, label, options, account)
+    return Loaded(prepare(events, name, label, options, account), account)
+
+
+def _part(file: DataFile, options: ReadOptions) -> Part:
+    format, table = open_table(file, options)
+    return Part(file.label, format.name, _with_partition_columns(table, file.name))
+
+
+def _with_partition_columns(table: RawTable, name: str) -> RawTable:
+    """Spark and its like keep a column in the names of folders: `country=UK/part-0.parquet`."""
+    pairs = [unquote(folder).partition("=") for folder in PurePosixPath(name).parts[:-1]]
+    values = {key: value for key, equals, value in pairs if equals and key not in table.headers}
+    if not values or not table.headers:
+        return table
+    own = len(table.headers)
+    constants = [value.replace("__HIVE_DEFAULT_PARTITION__", "") for value in values.values()]
+
+    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+        for columns, place in table.batches([i for i in wanted if i < own] or [0]):
+            stored = iter(columns)
+            rows = len(columns[0])
+            yield Batch(
+                [next(stored) if i < own else pa.repeat(constants[i - own], rows) for i in wanted],
+                place,
+            )
+
+    return dataclasses.replace(table, headers=[*table.headers, *values], batches=batches)

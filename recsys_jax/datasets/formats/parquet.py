@@ -1,0 +1,50 @@
+"""Parquet, a batch at a time."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from recsys_jax.datasets.archives import first_bytes
+from recsys_jax.datasets.formats.table import (
+    BATCH_ROWS,
+    Batch,
+    DataFile,
+    Format,
+    RawTable,
+    counted_from,
+    list_columns,
+)
+from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.errors import InputError
+
+
+@contextlib.contextmanager
+def _opened(file: DataFile) -> Iterator[pyarrow.parquet.ParquetFile]:
+    try:
+        with pyarrow.parquet.ParquetFile(file.path, pre_buffer=False) as parquet:
+            yield parquet
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{file.label} is truncated or damaged ({error}). Download or save it again."
+        ) from None
+
+
+def _open(file: DataFile, options: ReadOptions) -> RawTable:
+    with _opened(file) as parquet:
+        schema = parquet.schema_arrow
+
+    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+        names, first = [schema.names[i] for i in wanted], 1
+        if repeated := [name for name in names if schema.names.count(name) > 1]:
+            raise InputError(f"{file.label} has several columns {repeated[0]!r}. Rename them.")
+        with _opened(file) as parquet:
+            for batch in parquet.iter_batches(BATCH_ROWS, columns=names):
+                yield Batch([batch[name] for name in names], counted_from(first))
+                first += len(batch)
+
+    return RawTable(schema.names, batches, list_columns(schema))
+
+
+FORMAT = Format("parquet", lambda file, _: first_bytes(file.path).startswith(b"PAR1"), _open)

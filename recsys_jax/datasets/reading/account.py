@@ -1,0 +1,45 @@
+"""The account of how data was read."""
+
+import dataclasses
+from typing import SupportsInt
+
+from recsys_jax.errors import InputError
+
+
+@dataclasses.dataclass
+class Account:
+    """Holds no session or customer ids."""
+
+    format: str = ""
+    files: int = 0
+    columns: dict[str, str] = dataclasses.field(default_factory=dict)  # the header of each role
+    unused_columns: list[str] = dataclasses.field(default_factory=list)
+    order: str = "file order"
+    rows: int = 0  # events or ratings, before any is dropped
+    dropped: dict[str, int] = dataclasses.field(default_factory=dict)  # rows, by reason
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def drop(self, reason: str, rows: SupportsInt) -> None:
+        if rows:
+            self.dropped[reason] = self.dropped.get(reason, 0) + int(rows)
+
+    def warn_of_empty(self, name: str, *roles: str) -> None:
+        for role in roles:
+            if rows := self.dropped.get(empty(role)):
+                self.warnings.append(
+                    f"In {name}, {rows:,} of {self.rows:,} rows were dropped for an empty "
+                    f"{role} cell (column {self.columns[role]!r})."
+                )
+
+    def require_rows(self, label: str) -> None:
+        if not self.rows:
+            raise InputError(f"{label} is empty: it has no rows of data. Export it again.")
+
+    def why_nothing_is_left(self) -> str:
+        reasons = "; ".join(f"{reason}: {rows:,}" for reason, rows in self.dropped.items())
+        columns = ", ".join(f"{role} = {name!r}" for role, name in self.columns.items())
+        return f"All {self.rows:,} rows were dropped ({reasons}). The columns read: {columns}."
+
+
+def empty(role: str) -> str:
+    return f"empty {role} cell"

@@ -1,0 +1,86 @@
+"""Cells of any type as text or as numbers."""
+
+import math
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys_jax.datasets.csv_output import without_formula_guard
+
+AMBIGUOUS_COMMA = (
+    "could have a decimal comma or a thousands separator. Save the numbers with a decimal point "
+    "and no separator."
+)
+_NO_VALUE = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "0000-00-00 00:00:00")
+_PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Trimmed, and null where empty. A whole number has no `.0`, whatever type it is stored in."""
+    if isinstance(cells, pa.ExtensionArray):
+        return as_text(pa.array([c if c is None else str(c) for c in cells.to_pylist()], "string"))
+    if pa.types.is_dictionary(cells.type):
+        return as_text(cells.dictionary).take(cells.indices)
+    if pa.types.is_integer(cells.type):
+        return cells.cast(pa.string())
+    if pa.types.is_decimal(cells.type):
+        return pc.replace_substring_regex(cells.cast(pa.string()), r"\.0*$", "")
+    if pa.types.is_floating(cells.type):
+        whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))
+        digits = pc.if_else(whole, cells, 0).cast(pa.int64(), safe=False).cast(pa.string())
+        if pc.all(whole).as_py():
+            return digits
+        return pc.if_else(whole, digits, null_where(pc.is_nan(cells), cells.cast(pa.string())))
+    text = without_formula_guard(pc.utf8_trim_whitespace(cells.cast(pa.string())))
+    return null_where(pc.equal(pc.binary_length(text), 0), text)
+
+
+def null_where(condition: pa.Array, cells: pa.Array) -> pa.Array:
+    if not pc.any(condition).as_py():
+        return cells
+    return pc.if_else(condition, pa.scalar(None, cells.type), cells)
+
+
+def without_placeholders(text: pa.Array) -> pa.Array:
+    """For times and customers, where `NA` or `NULL` stands for no value. As an item it is an id."""
+    return null_where(pc.is_in(pc.ascii_lower(text), pa.array(_NO_VALUE)), text)
+
+
+def flags(cells: pa.Array) -> np.ndarray:
+    """A boolean array for NumPy, false where null."""
+    return cells.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def as_numbers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The values with `1,234` as a decimal and as thousands; NaN for what is no number.
+
+    The two agree if another cell, such as `3,5`, shows what the comma means.
+    """
+    try:
+        values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return values, values
+    except pa.ArrowInvalid:
+        encoded = text.fill_null("").dictionary_encode()
+    distinct = encoded.dictionary.to_pylist()
+    as_decimal = np.array([_number(cell, ",", ".") for cell in distinct])
+    as_thousands = np.array([_number(cell, ".", ",") for cell in distinct])
+    only_decimal = np.isnan(as_thousands) & ~np.isnan(as_decimal)
+    only_thousands = np.isnan(as_decimal) & ~np.isnan(as_thousands)
+    as_thousands[only_decimal] = as_decimal[only_decimal]
+    as_decimal[only_thousands] = as_thousands[only_thousands]
+    if only_decimal.any() != only_thousands.any():
+        as_decimal = as_thousands = as_decimal if only_decimal.any() else as_thousands
+    indices = encoded.indices.to_numpy()
+    return as_decimal[indices], as_thousands[indices]
+
+
+def _number(cell: str, point: str, thousands: str) -> float:
+    cell = re.sub(r"\s*[$£€¥]\s*", "", cell.replace("\u2212", "-"))
+    cell = re.sub(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", cell)  # as accountants write a negative
+    if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{thousands}\s']\d{{3}})+([{point}]\d*)?", cell):
+        cell = re.sub(rf"[{thousands}\s']", "", cell)
+    if thousands in cell or not re.fullmatch(_PLAIN, cell := cell.replace(point, ".")):
+        return math.nan
+    return float(cell)

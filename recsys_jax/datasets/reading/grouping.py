@@ -1,0 +1,48 @@
+"""Array steps on rows that stand together by session. `starts` holds each session's first row."""
+
+import itertools
+
+import numpy as np
+
+_ROWS_SORTED_AT_ONCE = 1 << 14
+
+
+def stable_order(codes: np.ndarray) -> np.ndarray:
+    """A stable argsort of 32-bit codes. Sorting them with their row numbers is faster."""
+    keys = codes.astype(np.int64)
+    keys <<= 32
+    keys |= np.arange(len(codes), dtype=np.int32)
+    keys.sort()
+    return keys.astype(np.int32)
+
+
+def group_starts(*keys: np.ndarray) -> np.ndarray:
+    new = np.zeros(len(keys[0]), bool)
+    new[:1] = True
+    for key in keys:
+        new[1:] |= key[1:] != key[:-1]
+    return np.flatnonzero(new)
+
+
+def lengths_of(starts: np.ndarray, rows: int) -> np.ndarray:
+    return np.diff(starts, append=rows)
+
+
+def filled(values: np.ndarray, known: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """A row without a value takes the last one above it in its session, or else the first."""
+    if known.all():
+        return values
+    rows, lengths = np.arange(len(values), dtype=np.int32), lengths_of(starts, len(values))
+    first = np.minimum.reduceat(np.where(known, rows, len(values)), starts)
+    first = np.repeat(np.where(first < len(values), first, starts).astype(np.int32), lengths)
+    return values[np.maximum(np.maximum.accumulate(np.where(known, rows, 0)), first)]
+
+
+def order_within(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Sorts each session by value, ties as they stand. Short stretches stay in the cache."""
+    order = np.arange(len(values), dtype=np.int32)
+    group = np.repeat(np.arange(len(starts), dtype=np.int32), lengths_of(starts, len(values)))
+    cuts = [*np.unique(starts[group[::_ROWS_SORTED_AT_ONCE]]), len(values)]
+    for start, end in itertools.pairwise(cuts):
+        order[start:end] = start + np.lexsort((values[start:end], group[start:end]))
+    return order

@@ -1,0 +1,89 @@
+"""Events to sessions: in time order, without one-item sessions, and cut to their first 64 items."""
+
+import numpy as np
+
+from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.datasets.reading.account import Account
+from recsys_jax.datasets.reading.grouping import lengths_of, order_within
+from recsys_jax.datasets.reading.ids import renumbered
+from recsys_jax.datasets.reading.session_reader import TIMES, UNKNOWN_MARKET, Events
+from recsys_jax.datasets.reading.times import DATE_ORDER_CURE
+from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.datasets.sessions import MAX_LENGTH, MIN_LENGTH, Sessions
+from recsys_jax.datasets.vocabulary import Vocabulary
+from recsys_jax.errors import InputError
+from recsys_jax.seeds import generator
+
+
+def prepare(
+    events: Events, name: str, label: str, options: ReadOptions, account: Account
+) -> SessionData:
+    arrays, starts = events.arrays, events.starts()
+    lengths = lengths_of(starts, len(arrays["item"]))
+    long_enough = lengths >= MIN_LENGTH
+    account.drop("alone in its session", np.count_nonzero(~long_enough))
+    account.drop(f"after a session's first {MAX_LENGTH}", np.maximum(lengths - MAX_LENGTH, 0).sum())
+    if not long_enough.any():
+        raise InputError(
+            f"{label} has too few sessions: none has two or more items. "
+            f"{account.why_nothing_is_left()} Check --session_column and any --keep."
+        )
+    account.warn_of_empty(name, "item", "session")
+    items, times = _in_time_order(events, starts, name, label, account)
+    if options.shuffle_within_sessions:
+        items = items[order_within(generator("within sessions").random(len(items)), starts)]
+        account.order = "shuffled within sessions"
+    kept_lengths = np.where(long_enough, np.minimum(lengths, MAX_LENGTH), 0)
+    kept_then_dropped = np.stack([kept_lengths, lengths - kept_lengths], axis=1).ravel()
+    items = items[np.repeat(np.tile([True, False], len(starts)), kept_then_dropped)]
+    items, item_ids = renumbered(items, events.ids["item"])
+    first = starts[long_enough]
+    market_of, markets = renumbered(arrays["market"][first], events.ids["market"])
+    customers = None
+    if len(events.ids.get("customer", ())):
+        customers, _ = renumbered(arrays["customer"][first], events.ids["customer"])
+    times = None if times is None else times[long_enough]
+    if times is not None and (undated := np.count_nonzero(np.isnan(times))):
+        account.warnings.append(
+            f"In {name}, {undated:,} of {len(first):,} sessions have no time. Their items are in "
+            "file order."
+        )
+    if UNKNOWN_MARKET in (names := tuple(markets.to_pylist())):
+        account.warnings.append(
+            f"In {name}, {np.count_nonzero(market_of == names.index(UNKNOWN_MARKET)):,} of "
+            f"{len(first):,} sessions name no market. They form the market {UNKNOWN_MARKET!r}."
+        )
+    return SessionData(
+        name=name,
+        sessions=Sessions.from_lengths(items, kept_lengths[long_enough]),
+        vocabulary=Vocabulary(item_ids),
+        markets=names,
+        market_of=market_of,
+        session_ids=events.ids["session"].take(arrays["session"][first]),
+        times=times,
+        customers=customers,
+        warnings=tuple(account.warnings),
+    )
+
+
+def _in_time_order(
+    events: Events, starts: np.ndarray, name: str, label: str, account: Account
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The items, and each session's first time if that is known."""
+    items = events.arrays.pop("item")
+    readings = [events.arrays.pop(role) for role in TIMES if role in events.arrays]
+    if not readings:
+        return items, None
+    ordered = [items[order_within(times, starts)] for times in readings]
+    if len(readings) == 1:
+        return ordered[0], np.minimum.reduceat(readings[0], starts) if events.dated else None
+    doubt = f"the dates in {account.columns['time']!r} can be read day first or month first"
+    if not np.array_equal(*ordered):
+        raise InputError(
+            f"In {label}, {doubt}, and the order of the events depends on it. {DATE_ORDER_CURE}"
+        )
+    account.warnings.append(
+        f"In {name}, {doubt}. The order within sessions is the same both ways, but the sessions "
+        f"cannot be dated, as a temporal split needs. {DATE_ORDER_CURE}"
+    )
+    return ordered[0], None
