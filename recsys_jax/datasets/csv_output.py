@@ -28,7 +28,7 @@ def without_formula_guard(text: pa.Array) -> pa.Array:
 
 def _cells(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
-        return _cells(column.dictionary).take(column.indices).fill_null("")
+        column = column.dictionary_decode()
     text = column.cast(pa.string()).fill_null("")
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return text
