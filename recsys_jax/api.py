@@ -31,7 +31,7 @@ def execute(
     overwrite: bool = False,
     default_parent: Path | None = None,
 ) -> Result:
-    """Without `out`, the folder is named after the settings, in `default_parent` if one is given."""
+    """Without `out`, a folder named after the settings is made in `default_parent`, if any."""
     if len(sources) > 1 and not study.several_data_sets:
         raise InputError(f"`{study.name}` takes one --data, not {len(sources)}.")
     inputs = study.prepare(config, sources, reading)

@@ -86,7 +86,10 @@ _HOLDS = {
 
 
 def _checked(field: dataclasses.Field, element: type, value: Any) -> Any:
-    if element in _KINDS:
+    if isinstance(element, types.UnionType):  # A name, or the object itself.
+        if not isinstance(value, element):
+            raise InputError(f"{field.name} cannot take {value!r}.")
+    elif element in _KINDS:
         accepted, words = _KINDS[element]
         if not isinstance(value, accepted) or (element is float and not math.isfinite(value)):
             raise InputError(f"--{field.name} takes {words}, not {value!r}.")

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 
 from recsys_jax.studies.result import Curves, Figure, HeatMap, Numbers, Series
 
-# Okabe and Ito's palette, without yellow. The three lengths share no factor, so looks rarely repeat.
+# Okabe and Ito's palette. The three lengths share no factor, so a look seldom repeats.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "os^vDPX<>"
 _DASHES = ("-", (0, (5, 2)), (0, (1, 1.2)), (0, (6, 2, 1, 2)), (0, (3, 1, 1, 1, 1, 1)))

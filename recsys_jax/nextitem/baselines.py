@@ -1,0 +1,121 @@
+"""The counting baselines: the paper's Markov walk, the last item's transitions, and popularity."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import sparse
+
+from recsys_jax.datasets.sessions import ranges
+from recsys_jax.nextitem import counts
+from recsys_jax.nextitem.carts import LONGEST_CART, Carts, Ranking
+from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.settings import ModelSettings
+
+WALKS, WALK_STEPS = 500, 2
+_STARTS_AT_ONCE = 2048
+_ENTRIES_AT_ONCE = 2_000_000
+_TIE_BREAK = 1e-4  # Of one count: enough to order equal counts, too little to show in a score.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class CountScorer:
+    """Sums the rows of `table` for the last `window` items. Popularity settles ties."""
+
+    table: sparse.csr_array
+    popularity: np.ndarray
+    window: int
+
+    def rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
+        widest = min(len(allowed), self._longest_row * min(self.window, carts.lengths.max())) + k
+        pieces = carts.pieces(max(1, _ENTRIES_AT_ONCE // widest))
+        return Ranking.concatenate(self._rank(piece, k, allowed) for piece in pieces)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        table = counts.sparse_to_arrays("table", self.table)
+        return {**table, "popularity": self.popularity, "window": np.array(self.window)}
+
+    @functools.cached_property
+    def _longest_row(self) -> int:
+        return int(np.diff(self.table.indptr).max())
+
+    @functools.cached_property
+    def _least_popular_first(self) -> np.ndarray:
+        return np.argsort(-self.popularity, kind="stable")[::-1]
+
+    @functools.cached_property
+    def _standing(self) -> np.ndarray:
+        return np.argsort(self._least_popular_first)
+
+    def _rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
+        size, by_popularity = len(allowed), self._least_popular_first
+        used = np.minimum(carts.lengths, self.window)
+        rows = np.repeat(np.arange(len(carts)), used)
+        in_cart = carts.items[ranges(carts.stops - used, used)]
+        summed = counts.count_pairs(rows, in_cart, (len(carts), size)) @ self.table
+        entries = np.diff(summed.indptr)
+        # One integer orders by count and then by popularity, and still names its item.
+        keys = np.full((len(carts), entries.max() + k), -1, np.int64)
+        counted = summed.data.astype(np.int64) * size + self._standing[summed.indices]
+        slots = ranges(np.arange(len(carts)) * keys.shape[1], entries)
+        keys.ravel()[slots] = np.where(allowed[summed.indices], counted, -1)
+        best = np.sort(np.partition(keys, -k, axis=1)[:, -k:], axis=1)
+        # The most popular items fill a short list, unless they are on it already.
+        fill = np.flatnonzero(allowed[by_popularity])[-k:]
+        listed = np.where(best < 0, -1, best % size)
+        fill = np.where((listed[:, :, None] == fill).any(axis=1), -1, fill)
+        best = np.sort(np.concatenate([best, fill], axis=1), axis=1)[:, : -k - 1 : -1]
+        items = by_popularity[best % size]
+        share = self.popularity[items] / self.popularity.sum()
+        if not self.window:
+            return Ranking(items, share)
+        totals = np.maximum(summed.sum(axis=1), 1)[:, None]
+        return Ranking(items, (best // size + _TIE_BREAK * share) / totals)
+
+
+def restore(arrays: Mapping[str, np.ndarray], settings: ModelSettings) -> CountScorer:
+    table = counts.sparse_from_arrays("table", arrays)
+    return CountScorer(table, arrays["popularity"], int(arrays["window"]))
+
+
+def fit_popularity(training: Training) -> CountScorer:
+    size = training.catalogue_size
+    nothing = sparse.csr_array((size, size), dtype=np.int32)
+    return CountScorer(nothing, training.sessions.item_counts(size), window=0)
+
+
+def fit_markov_last(training: Training) -> CountScorer:
+    table = counts.transition_counts(training.sessions, training.catalogue_size)
+    return dataclasses.replace(fit_popularity(training), table=table, window=1)
+
+
+def fit_markov(training: Training) -> CountScorer:
+    """The walks from each item are drawn once, so a cart always gets the same answer."""
+    transitions = counts.transition_counts(training.sessions, training.catalogue_size)
+    table = walk_visits(transitions, np.random.default_rng(training.seed))
+    return dataclasses.replace(fit_popularity(training), table=table, window=LONGEST_CART)
+
+
+def walk_visits(
+    transitions: sparse.csr_array, rng: np.random.Generator, walks: int = WALKS
+) -> sparse.csr_array:
+    """Entry (a, b) is how often the walks from a stepped on b. A walk ends at a dead end."""
+    size = transitions.shape[0]
+    successors = np.repeat(transitions.indices, transitions.data)
+    choices = transitions.sum(axis=1)
+    first_choice = np.cumsum(choices) - choices
+    blocks = []
+    for first in range(0, size, _STARTS_AT_ONCE):
+        starts = min(_STARTS_AT_ONCE, size - first)
+        row = np.repeat(np.arange(starts, dtype=np.int32), walks)
+        at, rows, visited = row + first, [], []
+        for _ in range(WALK_STEPS):
+            going = choices[at] > 0
+            row, at = row[going], at[going]
+            at = successors[first_choice[at] + (rng.random(len(at)) * choices[at]).astype(int)]
+            rows.append(row)
+            visited.append(at)
+        pairs = np.concatenate(rows), np.concatenate(visited)
+        blocks.append(counts.count_pairs(*pairs, (starts, size)).copy())  # Frees the duplicates.
+    return sparse.vstack(blocks, format="csr")

@@ -1,0 +1,59 @@
+"""What a scorer is asked, and what it answers."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from recsys_jax.datasets.sessions import MAX_LENGTH, Sessions
+
+LONGEST_CART = MAX_LENGTH - 1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Carts:
+    """Cart `c` is `items[starts[c]:stops[c]]`. The carts of one session share their start."""
+
+    items: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @classmethod
+    def before_targets(cls, sessions: Sessions) -> "Carts":
+        """One cart for each target, which is `items[stops]` and so outside the cart."""
+        starts = np.repeat(sessions.offsets[:-1], sessions.lengths - 1)
+        return cls(sessions.items, starts, sessions.events_with_a_next() + 1)
+
+    @classmethod
+    def whole(cls, sessions: Sessions) -> "Carts":
+        """One cart for each session. A long one keeps its latest items."""
+        stops = sessions.offsets[1:]
+        return cls(sessions.items, np.maximum(sessions.offsets[:-1], stops - LONGEST_CART), stops)
+
+    def __len__(self) -> int:
+        return len(self.stops)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self.items[a:b] for a, b in zip(self.starts, self.stops, strict=True))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.stops - self.starts
+
+    def take(self, chosen: np.ndarray | slice) -> "Carts":
+        return Carts(self.items, self.starts[chosen], self.stops[chosen])
+
+    def pieces(self, size: int) -> Iterator["Carts"]:
+        return (self.take(slice(at, at + size)) for at in range(0, len(self), size))
+
+
+class Ranking(NamedTuple):
+    """The best items for each cart, best first. Among equal scores the lower index comes first."""
+
+    items: np.ndarray  # [carts, k]
+    scores: np.ndarray  # [carts, k]
+
+    @classmethod
+    def concatenate(cls, parts: Iterable["Ranking"]) -> "Ranking":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,82 @@
+"""What every next-item model is: a `fit` that returns a scorer."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.monitor import UNMONITORED, Monitor
+from recsys_jax.nextitem.carts import Carts, Ranking
+from recsys_jax.nextitem.settings import ModelSettings
+
+
+class Scorer(Protocol):
+    def rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
+        """The exact best `k` of the items where `allowed` is true. There are at least `k`."""
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that the model's `restore` needs, besides its settings."""
+
+
+class LengthProfile(NamedTuple):
+    """The targets of a session. A market's profile sets the compiled shapes of all its cells."""
+
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, sessions: Sessions) -> "LengthProfile":
+        targets = sessions.lengths - 1
+        return cls(float(targets.mean()), float(targets.std()))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Training:
+    """Everything that one fit may see. Items are indices below `catalogue_size`."""
+
+    sessions: Sessions
+    catalogue_size: int
+    seed: int = 0
+    settings: ModelSettings = dataclasses.field(default_factory=ModelSettings)
+    loss: str = "cross_entropy"
+    monitor: Monitor = UNMONITORED
+    profile: LengthProfile | None = None
+    start: Scorer | None = None  # An earlier fit of the same model, to fine-tune.
+
+
+class Demand(NamedTuple):
+    """Rough needs of one fit and its evaluation, for scheduling and for refusing in time."""
+
+    seconds: float
+    memory: float
+
+
+class Size(NamedTuple):
+    sessions: int
+    targets: int
+    items: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    name: str
+    fit: Callable[[Training], Scorer]
+    demand: Callable[[Size, ModelSettings, str], Demand]
+    restore: Callable[[Mapping[str, np.ndarray], ModelSettings], Scorer] | None = None
+    defaults: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    is_network: bool = False  # It takes a loss and the settings, and can be fine-tuned.
+
+    def settings_from(self, settings: ModelSettings) -> ModelSettings:
+        """The settings that this model's result depends on, with its defaults filled in."""
+        if not self.is_network:
+            return ModelSettings()
+        given = dataclasses.asdict(settings.model_settings())
+        filled = given | {name: v for name, v in self.defaults.items() if given[name] is None}
+        if settings.epochs is None and filled["converge"]:
+            filled["epochs"] = MOST_EPOCHS
+        return ModelSettings(**filled)
+
+
+MOST_EPOCHS = 200

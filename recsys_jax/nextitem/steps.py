@@ -1,0 +1,106 @@
+"""Training steps, compiled a whole stretch at a time."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from recsys_jax.nextitem import losses, output_layer
+from recsys_jax.nextitem.network import Network, Params
+from recsys_jax.nextitem.output_layer import Chunks, Scored
+from recsys_jax.nextitem.packing import Batch
+
+PRECISION = "float32"
+"""Of matrix products. Unless asked, a TPU would use bfloat16 and a recent GPU TF32."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """All that a compiled step depends on, besides the shapes of its arguments."""
+
+    network: Network
+    loss: str
+    chunks: Chunks
+    batch_size: int
+    learning_rate: float
+    negatives: int
+    bpr_lambda: float
+
+    @property
+    def optimiser(self) -> optax.GradientTransformation:
+        return optax.adam(self.learning_rate)
+
+
+class TrainState(NamedTuple):
+    params: Params
+    optimiser: optax.OptState
+
+
+def batch_loss(
+    program: Program, params: Params, batch: Batch, key: jax.Array, proposal: jax.Array
+) -> jax.Array:
+    """The sum over the step's targets, divided by the batch size even when the step is short.
+
+    `proposal` [V] is the distribution that `sampled_softmax` draws its negatives from.
+    """
+    network, (dropout_key, negatives_key) = program.network, jax.random.split(key)
+    features = network.apply({"params": params}, batch.lanes, dropout_key)
+    features = features.reshape(len(batch.slots), -1)[batch.slots]
+    table, bias = network.output_layer(params)
+    target_scores = (features * table[batch.targets]).sum(axis=1) + bias[batch.targets]
+    rule, items, correction = _draw(program, negatives_key, proposal)
+    if items is not None:
+        table, bias = table[items], bias[items] - correction
+    total = output_layer.summed_loss(
+        rule,
+        program.chunks,
+        jnp.pad(features, ((0, 0), (0, 1)), constant_values=1),
+        target_scores,
+        Scored(jnp.column_stack([table, bias]), items),
+        batch.targets,
+        batch.count,
+    )
+    return total / program.batch_size
+
+
+def _draw(
+    program: Program, key: jax.Array, proposal: jax.Array
+) -> tuple[output_layer.ChunkRule, jax.Array | None, jax.Array | float]:
+    """The loss's rule, the step's negatives, and what to subtract from their scores."""
+    shape, items = (program.negatives,), program.network.items
+    if program.loss == "bpr":
+        rule = functools.partial(losses.bpr_max, penalty=program.bpr_lambda)
+        return output_layer.by_autodiff(rule), jax.random.randint(key, shape, 0, items), 0.0
+    if program.loss == "sampled_softmax":
+        drawn = jax.random.choice(key, items, shape, p=proposal)
+        correction = jnp.log(program.negatives * proposal[drawn])
+        return output_layer.by_autodiff(losses.sampled_softmax), drawn, correction
+    return output_layer.cross_entropy, None, 0.0
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def train_stretch(
+    program: Program,
+    state: TrainState,
+    batches: Batch,
+    steps: jax.Array,
+    seed: jax.Array,
+    proposal: jax.Array,
+) -> tuple[TrainState, jax.Array]:
+    """Takes the first `steps` of the stacked batches, and returns the sum of their losses."""
+
+    def step(index: jax.Array, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
+        state, total = carry
+        batch = jax.tree.map(lambda stacked: stacked[index], batches)
+        key = jax.random.fold_in(jax.random.key(seed), optax.tree.get(state.optimiser, "count"))
+        loss, gradients = jax.value_and_grad(batch_loss, 1)(
+            program, state.params, batch, key, proposal
+        )
+        updates, optimiser = program.optimiser.update(gradients, state.optimiser)
+        return TrainState(optax.apply_updates(state.params, updates), optimiser), total + loss
+
+    with jax.default_matmul_precision(PRECISION):
+        return jax.lax.fori_loop(0, steps, step, (state, jnp.zeros((), jnp.float32)))

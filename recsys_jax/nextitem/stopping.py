@@ -1,0 +1,53 @@
+"""Training to convergence, judged on a slice of the training sessions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.nextitem.carts import Carts
+from recsys_jax.nextitem.network_scorer import NetworkScorer
+from recsys_jax.seeds import generator
+
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 5_000
+PATIENCE_EPOCHS, PATIENCE_STEPS = 3, 150
+_LEAST_GAIN = 1e-3  # Relative. Smaller gains are kept, but do not prolong training.
+
+
+class Record(NamedTuple):
+    """The best held-out figures so far."""
+
+    loss: float = np.inf
+    gain: float = -np.inf
+    epochs_since_progress: int = 0
+
+
+def set_aside(sessions: Sessions, seed: int) -> tuple[Sessions, Sessions]:
+    """The sessions to train on and those to judge on. A lone session has to serve as both."""
+    if len(sessions) == 1:
+        return sessions, sessions
+    order = generator("held out", seed).permutation(len(sessions))
+    count = min(MOST_HELD_OUT, max(1, round(HELD_OUT_SHARE * len(sessions))))
+    return sessions.take(order[count:]), sessions.take(order[:count])
+
+
+def judge(scorer: NetworkScorer, held_out: Sessions) -> tuple[float, float]:
+    """Mean cross entropy, and mean discounted gain 1 / log2(1 + rank) with no cut-off."""
+    carts = Carts.before_targets(held_out)
+    features, targets = scorer.features(carts), carts.items[carts.stops]
+    normaliser, ranks = scorer.standing(features, targets)
+    loss = normaliser - scorer.scores_of(features, targets[:, None])[:, 0]
+    return float(loss.mean()), float((1 / np.log2(1 + np.maximum(ranks, 1))).mean())
+
+
+def updated(record: Record, loss: float, gain: float) -> Record:
+    """Either figure counts as progress: the loss falls first, and the ranking peaks last."""
+    progress = loss < record.loss * (1 - _LEAST_GAIN) or gain > record.gain * (1 + _LEAST_GAIN)
+    waited = 0 if progress else record.epochs_since_progress + 1
+    return Record(min(loss, record.loss), max(gain, record.gain), waited)
+
+
+def has_converged(record: Record, steps_an_epoch: int) -> bool:
+    """Patience counts steps too, since an epoch of a small sample is only a few."""
+    waited = record.epochs_since_progress
+    return waited >= PATIENCE_EPOCHS and waited * steps_an_epoch >= PATIENCE_STEPS

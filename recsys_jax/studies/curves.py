@@ -1,0 +1,138 @@
+"""Learning curves: trials at several training sizes, as the rows of `results.csv` and as plots."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_jax.nextitem.metrics import METRICS
+from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cells import Run
+from recsys_jax.studies.result import Series, Table
+from recsys_jax.studies.trials import Method, Trial
+
+_SCHEMA = pa.schema(
+    [(name, pa.string()) for name in ("market", "model", "loss")]
+    + [("repeat", pa.int64()), ("fraction", pa.float64()), ("sessions", pa.int64())]
+    + [(name, pa.float64()) for name in METRICS]
+    + [("status", pa.string())]
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Point:
+    fraction: float
+    trial: Trial
+    outcome: Outcome
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Curve:
+    """One method in one market. `points[repeat][i]` is at the i-th smallest fraction."""
+
+    market: str
+    method: Method
+    points: Sequence[Sequence[Point]]
+
+    @property
+    def fractions(self) -> list[float]:
+        return [point.fraction for point in self.points[0]]
+
+    @property
+    def sessions(self) -> np.ndarray:
+        """Training sessions at each fraction, averaged over repeats."""
+        return self._grid(lambda point: len(point.trial.training)).mean(axis=0).round().astype(int)
+
+    def values(self, metric: str) -> np.ma.MaskedArray:
+        """[repeats, fractions], masked where training diverged."""
+        return np.ma.masked_invalid(self._grid(lambda point: point.outcome.get(metric, np.nan)))
+
+    def mean(self, metric: str) -> np.ndarray:
+        return self.values(metric).mean(axis=0).filled(np.nan)
+
+    def series(self, metric: str, label: str) -> Series:
+        """The mean over repeats, in a band from the lowest to the highest."""
+        series = Series(label, self.sessions.tolist(), self.mean(metric).tolist())
+        if len(self.points) == 1:
+            return series
+        values = self.values(metric)
+        low, high = values.min(axis=0).tolist(), values.max(axis=0).tolist()
+        return dataclasses.replace(series, low=low, high=high)
+
+    def _grid(self, read: Callable[[Point], float]) -> np.ndarray:
+        return np.array([[read(point) for point in repeat] for repeat in self.points], float)
+
+
+def measure_curves(planned: Sequence[tuple[float, Trial]], run: Run) -> list[Curve]:
+    """Runs each (fraction, trial), and groups them by market and method."""
+    grouped: dict[tuple[str, str], dict[int, list[Point]]] = {}
+    outcomes = run.compute([trial.cell() for _, trial in planned])
+    for (fraction, trial), outcome in zip(planned, outcomes, strict=True):
+        repeats = grouped.setdefault((trial.market, trial.method.label), {})
+        repeats.setdefault(trial.repeat, []).append(Point(fraction, trial, outcome))
+        if "diverged" in outcome:
+            run.warn(
+                f"{trial.method.label} diverged in {trial.market} at fraction {fraction:g}, repeat "
+                f"{trial.repeat}: {outcome['diverged']}. Try a lower --learning_rate."
+            )
+    curves = []
+    for (market, _), repeats in grouped.items():
+        points = [sorted(row, key=lambda point: point.fraction) for row in repeats.values()]
+        curves.append(Curve(market, points[0][0].trial.method, points))
+    return curves
+
+
+def results_table(curves: Iterable[Curve]) -> pa.Table:
+    rows = [
+        {
+            "market": curve.market,
+            "model": curve.method.model.name,
+            "loss": curve.method.loss,
+            "repeat": point.trial.repeat,
+            "fraction": point.fraction,
+            "sessions": len(point.trial.training),
+            **{name: point.outcome.get(name) for name in METRICS},
+            "status": "diverged" if "diverged" in point.outcome else "ok",
+        }
+        for curve in curves
+        for repeat in curve.points
+        for point in repeat
+    ]
+    return pa.Table.from_pylist(rows, _SCHEMA)
+
+
+def mean_tables(curves: Sequence[Curve]) -> list[Table]:
+    """One table for each market."""
+    rows: dict[str, list[dict[str, Any]]] = {}
+    for curve in curves:
+        means = {name: curve.mean(name) for name in METRICS}
+        rows.setdefault(curve.market, []).extend(
+            {"model": curve.method.label, "fraction": f"{100 * fraction:.3g}%"}
+            | {"sessions": sessions, **{name: mean[index] for name, mean in means.items()}}
+            for index, (fraction, sessions) in enumerate(
+                zip(curve.fractions, curve.sessions, strict=True)
+            )
+        )
+    repeats = len(curves[0].points)
+    averaged = f", mean of {repeats} repeats" if repeats > 1 else ""
+    return [Table(f"Market: {market}{averaged}", some) for market, some in rows.items()]
+
+
+def axis_label(metric: str, k: int) -> str:
+    named = {
+        "accuracy": f"Top-{k} accuracy",
+        "coverage": "Catalogue coverage",
+        "novelty": "Novelty",
+    }
+    return named.get(metric, metric)
+
+
+def metric_notes(k: int) -> list[str]:
+    return [
+        f"Accuracy is how often the next item was among the {k} recommended, in sessions that no "
+        "model was trained on.",
+        "Coverage is the share of the catalogue that was ever recommended. Novelty is higher when "
+        "less popular items are.",
+    ]

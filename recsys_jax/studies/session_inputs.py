@@ -1,0 +1,119 @@
+"""The config fields and the data that every next-item study starts from."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from recsys_jax import devices
+from recsys_jax.datasets import simulated_markets
+from recsys_jax.datasets.checks import session_warnings
+from recsys_jax.datasets.loading import load_sessions
+from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, match_markets
+from recsys_jax.errors import InputError
+from recsys_jax.nextitem.protocol import Size
+from recsys_jax.nextitem.settings import ModelSettings
+from recsys_jax.nextitem.splits import VALIDATION_SHARE
+from recsys_jax.options import option
+from recsys_jax.runs.cells import Run
+
+DEFAULT_SIMULATED_MARKET = "sweden"
+SIMULATED_MARKETS = tuple(sorted(simulated_markets.MARKETS))
+_CPU_SCALES = (0.05, 0.03, 0.02, 0.01, 0.005, 0.002)
+_CPU_BUDGET_SECONDS = 300.0  # Of one core's estimated work, which leaves room for slower cores.
+_SIMULATED_TARGETS_A_SESSION = 3.5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SessionConfig(ModelSettings):
+    seed: int = option(0, "Sets the splits and the initial weights.")
+    scale: float | None = option(
+        None,
+        "Shrinks simulated markets' sessions and catalogues. By default 1 on an accelerator, and "
+        "on a CPU a size that takes under five minutes.",
+        at_least=simulated_markets.SMALLEST_SCALE,
+        at_most=1,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationConfig(SessionConfig):
+    k: int = option(4, "Length of a list of recommendations.", at_least=1, at_most=1000)
+    repeats: int = option(
+        1, "Runs of each cell, each with a new split and new weights.", at_least=1, at_most=1000
+    )
+    validation_share: float = option(
+        VALIDATION_SHARE, "Share of a market's sessions kept for validation.", above=0, below=1
+    )
+
+
+Config = TypeVar("Config", bound=SessionConfig)
+
+
+def real_sessions(
+    config: SessionConfig, sources: Sequence[Any], reading: ReadOptions
+) -> SessionData | None:
+    """The user's data, or None if there is none and it is to be simulated."""
+    if not sources:
+        return None
+    if config.scale not in (None, 1):
+        raise InputError(
+            "--scale shrinks simulated markets only, and your data is used whole. Leave it out; "
+            "--fractions trains on a part."
+        )
+    source = sources[0]
+    return source if isinstance(source, SessionData) else load_sessions(source, reading)
+
+
+def chosen_markets(wanted: Sequence[str], real: SessionData | None) -> tuple[str, ...]:
+    """The markets that the user named. With none named, the only one there is."""
+    if real is None:
+        return match_markets(wanted or [DEFAULT_SIMULATED_MARKET], SIMULATED_MARKETS)
+    if not wanted and len(real.markets) > 1:
+        raise InputError(
+            f"The data has {len(real.markets)} markets. Choose with --market: "
+            f"{', '.join(real.markets)}."
+        )
+    return match_markets(wanted or real.markets, real.markets)
+
+
+def simulated_size(market: str, scale: float) -> Size:
+    plan = simulated_markets.MARKETS[market]
+    sessions = round(plan.sessions * scale)
+    return Size(sessions, round(sessions * _SIMULATED_TARGETS_A_SESSION), round(plan.items * scale))
+
+
+def simulate(
+    config: Config, markets: Sequence[str], seconds_at: Callable[[float], float]
+) -> tuple[Config, SessionData]:
+    """The config with its scale filled in, and the markets at that scale.
+
+    `seconds_at(scale)` is the study's estimated work. It is a formula and no measurement, so the
+    same command picks the same scale on every CPU.
+    """
+    scale = config.scale
+    if scale is None and devices.on_cpu():
+        affordable = (s for s in _CPU_SCALES if seconds_at(s) <= _CPU_BUDGET_SECONDS)
+        scale = next(affordable, _CPU_SCALES[-1])
+    scale = scale or 1.0
+    data = simulated_markets.simulate_markets(markets, scale)
+    return dataclasses.replace(config, scale=scale), data
+
+
+def announce(config: SessionConfig, data: SessionData, run: Run) -> None:
+    """Says whether the data is simulated, and warns of what it cannot support."""
+    if data.simulated and config.scale:
+        share = "full size" if config.scale == 1 else f"{config.scale:.1%} of full size"
+        run.say(f"No --data, so the markets are simulated, at --scale={config.scale:g} ({share}).")
+    run.warn(*data.warnings, *session_warnings(data))
+
+
+def label(data: SessionData) -> str:
+    """For the name of a run folder."""
+    source = "simulated" if data.simulated else data.name
+    return f"{source} {data.markets[0]}" if len(data.markets) == 1 else source
+
+
+def in_market(market: str) -> str:
+    """The start of a sentence."""
+    return "In this data" if market == ALL_MARKETS else f"In {market}"

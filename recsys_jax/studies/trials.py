@@ -1,0 +1,170 @@
+"""The cell that next-item studies share: fit a model on some sessions, and score it on others."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from recsys_jax import devices
+from recsys_jax.datasets.session_data import SessionData, market_key
+from recsys_jax.monitor import Monitor, Stage, prefixed, within
+from recsys_jax.nextitem import metrics
+from recsys_jax.nextitem.models import MODELS
+from recsys_jax.nextitem.protocol import Demand, LengthProfile, Model, Scorer, Size, Training
+from recsys_jax.options import settings_of
+from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cells import Cell
+from recsys_jax.seeds import digest, seed_of
+from recsys_jax.studies.session_inputs import EvaluationConfig, SessionConfig
+
+NO_LOSS = "none"
+LARGE_CATALOGUE = 100_000
+_TRAINING_SHARE = 0.97  # Of a cell's progress. The rest is evaluation.
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """A model with its loss."""
+
+    model: Model
+    loss: str
+
+    @property
+    def label(self) -> str:
+        plain = self.loss in (NO_LOSS, "cross_entropy")
+        return self.model.name if plain else f"{self.model.name} ({self.loss})"
+
+    def demand(self, size: Size, config: SessionConfig) -> Demand:
+        return self.model.demand(size, self.model.settings_from(config), self.loss)
+
+    def identity(self, config: SessionConfig) -> dict[str, Any]:
+        settings = settings_of(self.model.settings_from(config))
+        return {"model": self.model.name, "loss": self.loss, "settings": settings}
+
+
+def methods_of(models: Sequence[str | Model], losses: Sequence[str], items: int) -> list[Method]:
+    """Each network with each loss, and each other model once."""
+    losses = losses or ["sampled_softmax" if items > LARGE_CATALOGUE else "cross_entropy"]
+    found = (MODELS[model] if isinstance(model, str) else model for model in models)
+    return [
+        Method(model, loss)
+        for model in found
+        for loss in (losses if model.is_network else [NO_LOSS])
+    ]
+
+
+def require_memory(method: Method, size: Size, config: SessionConfig) -> None:
+    devices.require_memory(
+        method.demand(size, config).memory,
+        f"Training {method.label} on {size.items:,} items",
+        "Lower --embedding_size, --hidden_size or --batch_size, use the sampled_softmax loss, "
+        "or keep fewer items.",
+    )
+
+
+class Corpus:
+    """The sessions that trials draw on, with what is worked out once for all of them."""
+
+    def __init__(self, data: SessionData):
+        self.data, self.items = data, len(data.vocabulary)
+        self.fingerprint = data.fingerprint()
+        self.profile = LengthProfile.of(data.sessions)
+        self._targets = data.sessions.lengths - 1
+
+    def size(self, chosen: np.ndarray | slice = slice(None)) -> Size:
+        targets = self._targets[chosen]
+        return Size(len(targets), int(targets.sum()), self.items)
+
+    def item_counts(self, market: str) -> np.ndarray:
+        """Over all the market's sessions: its catalogue and its popularity."""
+        return self.data.sessions.take(self.data.sessions_in(market)).item_counts(self.items)
+
+    def fit(
+        self,
+        method: Method,
+        config: SessionConfig,
+        chosen: np.ndarray,
+        seed: int,
+        monitor: Monitor,
+        start: Scorer | None = None,
+    ) -> Scorer:
+        training = Training(
+            sessions=self.data.sessions.take(chosen),
+            catalogue_size=self.items,
+            seed=seed,
+            settings=method.model.settings_from(config),
+            loss=method.loss,
+            monitor=monitor,
+            profile=self.profile,
+            start=start,
+        )
+        return method.model.fit(training)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Trial:
+    """Its outcome has each metric, and `hits` for each validation session.
+
+    The arrays are indices of the corpus's sessions. Recommendations keep to `market`'s catalogue.
+    """
+
+    corpus: Corpus
+    config: EvaluationConfig
+    method: Method
+    market: str
+    repeat: int
+    training: np.ndarray
+    validation: np.ndarray
+    start: Mapping[str, np.ndarray] | None = None  # The `arrays()` of a scorer to fine-tune.
+
+    def cell(self) -> Cell:
+        identity = self.method.identity(self.config) | {
+            "cell": "trial",
+            "data": self.corpus.fingerprint,
+            "seed": self.config.seed,
+            "market": self.market,
+            "repeat": self.repeat,
+            "k": self.config.k,
+            "sessions": digest(self.training, self.validation),
+            "start": self.start and digest(*(self.start[name] for name in sorted(self.start))),
+        }
+        demand = self.method.demand(self.corpus.size(self.training), self.config)
+        return Cell(identity, self._compute, demand.seconds, demand.memory)
+
+    def _compute(self, monitor: Monitor) -> Outcome:
+        corpus, config, method = self.corpus, self.config, self.method
+        seed = seed_of(
+            config.seed, market_key(self.market), method.label, self.repeat, len(self.training)
+        )
+        start = None
+        if self.start and method.model.restore:
+            start = method.model.restore(self.start, method.model.settings_from(config))
+        fitting = Stage(monitor, "fit", 0, _TRAINING_SHARE)
+        evaluation = metrics.evaluate(
+            corpus.fit(method, config, self.training, seed, fitting, start),
+            corpus.data.sessions.take(self.validation),
+            corpus.item_counts(self.market),
+            config.k,
+            Stage(monitor, "evaluate", _TRAINING_SHARE, 1),
+        )
+        return {**evaluation.metrics, "hits": evaluation.hits}
+
+
+def fit_cell(
+    corpus: Corpus, config: SessionConfig, method: Method, chosen: np.ndarray, repeat: int = 0
+) -> Cell:
+    """A cell that only fits. `fitted_arrays` takes the scorer's arrays from its outcome."""
+    seed = seed_of(config.seed, method.label, repeat, len(chosen))
+
+    def compute(monitor: Monitor) -> Outcome:
+        return prefixed("scorer/", corpus.fit(method, config, chosen, seed, monitor).arrays())
+
+    identity = {"cell": "fit", "data": corpus.fingerprint, "sessions": digest(chosen), "seed": seed}
+    demand = method.demand(corpus.size(chosen), config)
+    return Cell(method.identity(config) | identity, compute, demand.seconds, demand.memory)
+
+
+def fitted_arrays(outcome: Outcome) -> dict[str, np.ndarray]:
+    """Empty if the fit diverged."""
+    return within("scorer/", outcome)
