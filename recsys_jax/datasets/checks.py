@@ -12,7 +12,7 @@ from recsys_jax.datasets.sessions import MAX_LENGTH, Sessions
 
 FEW_VALIDATION_SESSIONS = 100
 _SESSIONS_LOOKED_AT = 50_000
-_SORTED_SHARE = 0.5
+_LONG_SESSION, _LONG_SORTED_SHARE = 7, 0.08
 _STRAY_SHARE = 0.01
 
 
@@ -25,9 +25,10 @@ def session_warnings(data: SessionData) -> list[str]:
     found = []
     if share := _share_sorted_by_id(sample, data.vocabulary.ids):
         found.append(
-            f"In {where}, the items of {share:.0%} of the sessions are sorted by id. That order "
-            "is probably an artefact of the export, and a model that learns it scores too well. "
-            "Give the true order with --time_column, or add --shuffle_within_sessions."
+            f"In {where}, {share:.0%} of the items to predict are in sessions that are sorted by "
+            "id. That order is probably an artefact of the export, and a model that learns it "
+            "scores too well. Give the true order with --time_column, or add "
+            "--shuffle_within_sessions."
         )
     if (share := _share_of_repeats(sample)) > 0.5:
         found.append(
@@ -102,24 +103,30 @@ def _share_of_repeats(sessions: Sessions) -> float:
 
 
 def _share_sorted_by_id(sessions: Sessions, ids: pa.Array) -> float:
-    """The share of sessions that are sorted, as text or as numbers, if far above chance; else 0."""
+    """The share of targets in sessions sorted as text or as numbers, up or down; 0 if by chance."""
     events = sessions.events_with_a_next()
     session = sessions.session_of_events()[events]
-    by_chance = 1 / np.cumprod(np.arange(1.0, MAX_LENGTH + 1))
     keys = pa.table({"length": pc.utf8_length(ids), "text": ids})
-    best = 0.0
+    targets, best = sessions.lengths - 1, 0.0
     for order in (["text"], ["length", "text"]):
         rank = np.argsort(pc.sort_indices(keys, [(key, "ascending") for key in order]).to_numpy())
         steps = rank[sessions.items[events + 1]] - rank[sessions.items[events]]
-        ups, downs = (
-            np.bincount(session[s], minlength=len(sessions)) for s in (steps > 0, steps < 0)
-        )
-        changes = ups + downs
-        chance = by_chance[np.minimum(changes[changes > 0], MAX_LENGTH - 1)]
-        for against in (downs, ups):
-            in_order = np.count_nonzero(against[changes > 0] == 0)
-            excess = in_order - chance.sum()
-            beyond_noise = excess > 3 * math.sqrt(np.sum(chance * (1 - chance)))
-            if beyond_noise and excess > _SORTED_SHARE * np.sum(1 - chance):
-                best = max(best, in_order / len(chance))
+        changes = np.bincount(session[steps != 0], minlength=len(sessions))
+        for wrong_way in (steps < 0, steps > 0):
+            against = np.bincount(session[wrong_way], minlength=len(sessions))
+            # A long session counts even if a few lines, such as postage, were added at its end.
+            long_and_sorted = (changes >= _LONG_SESSION) & (against <= 0.1 * changes)
+            in_order = (changes > 0) & (against == 0)
+            share = targets[long_and_sorted | in_order].sum() / targets.sum()
+            some_long = targets[long_and_sorted].sum() > _LONG_SORTED_SHARE * targets.sum()
+            if (some_long and long_and_sorted.sum() >= 3) or _mostly(in_order, changes):
+                best = max(best, share)
     return best
+
+
+def _mostly(in_order: np.ndarray, changes: np.ndarray) -> bool:
+    """Whether most sessions are sorted that chance would not sort: it sorts 1 in n! of n items."""
+    one_in = np.cumprod(np.arange(1.0, MAX_LENGTH + 1))
+    chance = 1 / one_in[np.minimum(changes[changes > 0], MAX_LENGTH - 1)]
+    excess = np.count_nonzero(in_order) - chance.sum()
+    return excess > max(3 * math.sqrt(np.sum(chance * (1 - chance))), 0.5 * np.sum(1 - chance))

@@ -25,7 +25,8 @@ _HEADERS = {
     "item": (
         f"(item|stock|product|prod|article|movie|film|book){_ID}|item|asin|aid"
         f"|(lineitem|item|product|variant)?sku{_ID}?|artikel(nr|nummer)",
-        f"product|article|movie|isbn|ean|upc|gtin|barcode|items|products|itemids|variant{_ID}",
+        f"product|article|movie|isbn|ean|upc|gtin|barcode|variant{_ID}"
+        "|items|products|itemids|previtems",
         "(lineitem|item|product)name",
     ),
     "market": (
@@ -40,6 +41,9 @@ _HEADERS = {
     "user": (_PERSON, "uid|username"),
     "rating": ("(book|movie|user|star)?ratings?|ratingvalue|stars", "score|overall"),
 }
+_WITHOUT_HEADER = (
+    " If it has no header, give the columns' numbers, or --file_format=baskets for a basket a line."
+)
 _MAIN_ROLES = {*NEEDED[SESSIONS], *NEEDED[RATINGS]}
 
 
@@ -116,9 +120,10 @@ def assign(
             chosen[role] = found[0]
     for role in NEEDED[kind]:
         if role not in chosen and not (role == "session" and chosen.get("item") in lists):
+            hint = _WITHOUT_HEADER if role == "session" or not chosen else ""
             raise InputError(
                 f"No {role} column was recognised in {label}. Name it with --{role}_column. "
-                f"{_list(headers)}"
+                f"{_list(headers)}{hint}"
             )
     if len({chosen[role] for role in NEEDED[kind] if role in chosen}) < len(
         {*NEEDED[kind]} & {*chosen}

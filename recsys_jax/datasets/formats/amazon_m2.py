@@ -7,12 +7,14 @@ import pyarrow.compute as pc
 
 from recsys_jax.datasets.columns import find, key
 from recsys_jax.datasets.formats.csv_text import open_csv
+from recsys_jax.datasets.formats.header import find_header
 from recsys_jax.datasets.formats.table import Batch, DataFile, Format, RawTable
 from recsys_jax.datasets.read_options import ReadOptions
 
 
 def _recognises(file: DataFile, options: ReadOptions) -> bool:
-    return "previtems" in key(file.first_line[:200])
+    header = find_header(file.sample, options)
+    return header is not None and "previtems" in map(key, header.cells)
 
 
 def _open(file: DataFile, options: ReadOptions) -> RawTable:
@@ -26,9 +28,10 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
             columns = dict(zip(needed, batch.columns, strict=True))
             cells = [columns[i].cast(pa.binary()).fill_null(b"") for i in parts]
             text = pc.binary_join_element_wise(*cells, b" ").view(pa.string())
-            for mark in "[]',\"":
+            for mark in "[]',\"\xa0":
                 text = pc.replace_substring(text, mark, " ")
-            lists = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(text))
+            text = pc.ascii_trim_whitespace(text)
+            lists = pc.ascii_split_whitespace(pc.if_else(pc.equal(text, ""), None, text))
             columns[listed] = lists.cast(pa.list_(pa.binary()))
             yield Batch([columns[i] for i in wanted], batch.place)
 

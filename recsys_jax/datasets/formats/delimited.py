@@ -50,7 +50,8 @@ def delimited_table(
 def parse(
     block: Block, separator: str, headers: Sequence[str], wanted: Sequence[int], label: str
 ) -> Batch:
-    if f'{separator} "'.encode() in block.data:  # pyarrow sees no quote after a space
+    quote_after_space = rf'{re.escape(separator)} +"[^"\n{separator}]'.encode()
+    if b' "' in block.data and re.search(quote_after_space, block.data):  # no quote to pyarrow
         return _parse_row_by_row(block, separator, headers, wanted, label)
     names = [str(i) for i in range(len(headers))]
     try:

@@ -4,40 +4,46 @@ MovieLens' u.data and ratings.dat, MovieTweetings, Epinions and Yahoo are of thi
 """
 
 import collections
+import functools
 import re
 from typing import NamedTuple
 
 from recsys_jax.datasets.formats.delimited import delimited_table
 from recsys_jax.datasets.formats.header import ROWS_SEARCHED, find_header
-from recsys_jax.datasets.formats.table import DataFile, Format, RawTable
+from recsys_jax.datasets.formats.table import Block, DataFile, Format, RawTable
 from recsys_jax.datasets.read_options import ReadOptions
 
 _NUMBER = re.compile(r"[+-]?\d{1,3}([.,]\d+)?")
 _COMMENT = re.compile(rb"(?m)^(%|# ).*")
 
 
-class _Shape(NamedTuple):
+class Shape(NamedTuple):
     separator: str
-    width: int
+    width: int  # without columns at the end that are always empty
     rows: list[list[str]]
     first_line: int
 
 
-def _shape(file: DataFile) -> _Shape:
-    """The separator that splits the rows most evenly. Rows above the first even one are a title."""
-    lines = [one for one in file.sample.numbered_lines() if not re.match("%|# ", one[1])]
+@functools.lru_cache(maxsize=1)
+def shape_of(sample: Block) -> Shape:
+    """The separator that splits the rows evenly. Half-empty rows at the top are a title."""
+    lines = [one for one in sample.numbered_lines() if not re.match("%|# ", one[1])]
     lines = [one for one in lines[:ROWS_SEARCHED] if one[1].strip(",;|\t ")]
     shapes = []
     for separator in ("::", "\t", ";", "|", ",", " "):
         rows = [line.split(None if separator == " " else separator) for _, line in lines]
         rows = [[cell.strip(' "') for cell in row] for row in rows]
-        width, count = (collections.Counter(map(len, rows)).most_common(1) or [(1, 0)])[0]
-        titles = 0
-        while titles < len(rows) - 1 and separator != " " and sum(map(bool, rows[titles])) < 2:
-            titles += 1
-        shape = _Shape(separator, width, rows[titles:], lines[titles][0] if lines else 1)
+        widths = [max((i + 1 for i, cell in enumerate(row) if cell), default=0) for row in rows]
+        width, count = (collections.Counter(widths).most_common(1) or [(1, 0)])[0]
+        top = next((i for i, row in enumerate(rows) if not _is_title(row, widths[i], width)), 0)
+        shape = Shape(separator, width, rows[top:], lines[top][0] if lines else 1)
         shapes.append(((width > 1 and 2 * count > len(rows), width > 2), shape))
     return max(shapes, key=lambda one: one[0])[1]
+
+
+def _is_title(cells: list[str], width: int, usual_width: int) -> bool:
+    """A short row is a title if it starts with words, and a broken row if with an id."""
+    return width < min(3, usual_width) and not re.search(r"^\S*\d\S*$", cells[0])
 
 
 def _by_number(options: ReadOptions) -> bool:
@@ -50,8 +56,11 @@ def _recognises(file: DataFile, options: ReadOptions) -> bool:
         return False
     if _by_number(options):
         return True
-    _, width, rows, _ = _shape(file)
-    rated = [len(row) == width >= 3 and bool(_NUMBER.fullmatch(row[2])) for row in rows]
+    _, width, rows, _ = shape_of(file.sample)
+    rated = [
+        len(row) >= width >= 3 and not any(row[width:]) and bool(_NUMBER.fullmatch(row[2]))
+        for row in rows
+    ]
     return bool(rows) and rated[0] and sum(rated) >= 0.65 * len(rows)
 
 
@@ -60,8 +69,8 @@ def without_comments(data: bytes) -> bytes:
 
 
 def _open(file: DataFile, options: ReadOptions) -> RawTable:
-    separator, width, rows, first_line = _shape(file)
-    width = max((i + 1 for row in rows for i, cell in enumerate(row[:width]) if cell), default=1)
+    separator, width, rows, first_line = shape_of(file.sample)
+    width = max([width, *(len(row) for row in rows if len(row) == len(rows[0]))])
     headers = [str(i + 1) for i in range(width)]
     if not options.session_column:
         headers[:3] = ["user", "item", "rating"][:width]

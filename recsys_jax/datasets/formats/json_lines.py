@@ -66,7 +66,7 @@ def column(cells: list[Any], lines: Sequence[int], label: str, lists: bool = Fal
 
 
 def _recognises(file: DataFile, options: ReadOptions) -> bool:
-    return bool(re.match(r'\s*(\[\s*)?\{\s*["}]', file.sample.text()))
+    return bool(re.match(r'\s*((//|#|```).*\n\s*)*(\[\s*)?\{\s*["}]', file.sample.text()))
 
 
 def _open(file: DataFile, options: ReadOptions) -> RawTable:

@@ -25,8 +25,8 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
                 if ended:
                     rows = (b"\n" + ratings + b"\n").replace(b"\n", b"\n" + film + b",")
                     rows = rows[1 : -len(film) - 1]
-                    if b",\n" in rows:
-                        rows = re.sub(rb"(?m)^[^,]*,\s*?$", b"", rows)
+                    if b",\n" in rows or b" \n" in rows or b"\t" in rows:
+                        rows = re.sub(rb"(?m)^[^,\n]*,[ \t]*$", b"", rows)
                     parts.append(rows)
                 if next_film:
                     film = next_film.strip()

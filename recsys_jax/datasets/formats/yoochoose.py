@@ -3,19 +3,23 @@
 import re
 
 from recsys_jax.datasets.formats.delimited import delimited_table
+from recsys_jax.datasets.formats.headerless import shape_of
 from recsys_jax.datasets.formats.table import DataFile, Format, RawTable
 from recsys_jax.datasets.read_options import ReadOptions
 
 _BUYS = ("session", "time", "item", "price", "quantity")
 _CLICKS = ("session", "time", "item", "category")
+_ROW = re.compile(r"\d+,\d{4}-\d\d-\d\d[T ]\d[^,]+,\d{9,10}(,\w*){1,3}")
 
 
 def _recognises(file: DataFile, options: ReadOptions) -> bool:
-    return bool(re.fullmatch(r"\d+,[\d-]{10}T[\d:.]+Z,\d+,\w+(,\d+)?", file.first_line))
+    return any(_ROW.fullmatch(",".join(row)) for row in shape_of(file.sample).rows[:1])
 
 
 def _open(file: DataFile, options: ReadOptions) -> RawTable:
-    return delimited_table(file, _BUYS if file.first_line.count(",") == 4 else _CLICKS, ",")
+    shape = shape_of(file.sample)
+    headers = _BUYS if shape.width == len(_BUYS) else _CLICKS
+    return delimited_table(file, headers, shape.separator[0], shape.first_line)
 
 
 FORMAT = Format("yoochoose", _recognises, _open, (r"yoochoose-buys\.dat",))

@@ -1,7 +1,11 @@
 """The account of how data was read."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import SupportsInt
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys_jax.errors import InputError
 
@@ -29,6 +33,14 @@ class Account:
                 self.warnings.append(
                     f"In {name}, {rows:,} of {self.rows:,} rows were dropped for an empty "
                     f"{role} cell (column {self.columns[role]!r})."
+                )
+
+    def warn_of_rounding(self, name: str, ids: Mapping[str, pa.Array]) -> None:
+        for role, text in ids.items():
+            if pc.any(pc.match_substring_regex(text, r"^\d[.,]\d+E\+\d\d$")).as_py():
+                self.warnings.append(
+                    f"In {name}, {role} ids look like 1.23457E+12. A spreadsheet has probably "
+                    "rounded them, and so joined different ids. Export the column as text."
                 )
 
     def require_rows(self, label: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +35,10 @@ def as_text(cells: pa.Array) -> pa.Array:
             return digits
         return pc.if_else(whole, digits, null_where(pc.is_nan(cells), cells.cast(pa.string())))
     text = without_formula_guard(pc.utf8_trim_whitespace(cells.cast(pa.string())))
+    if pc.all(pc.string_is_ascii(text)).as_py() is False:  # an accent can be stored in two ways
+        encoded = text.dictionary_encode()
+        composed = [unicodedata.normalize("NFC", cell) for cell in encoded.dictionary.to_pylist()]
+        text = pa.array(composed, pa.string()).take(encoded.indices)
     return null_where(pc.equal(pc.binary_length(text), 0), text)
 
 

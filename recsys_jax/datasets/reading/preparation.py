@@ -29,6 +29,7 @@ def prepare(
             f"{account.why_nothing_is_left()} Check --session_column and any --keep."
         )
     account.warn_of_empty(name, "item", "session")
+    account.warn_of_rounding(name, events.ids)
     items, times = _in_time_order(events, starts, name, label, account)
     if options.shuffle_within_sessions:
         items = items[order_within(generator("within sessions").random(len(items)), starts)]
@@ -73,6 +74,8 @@ def _in_time_order(
     items = events.arrays.pop("item")
     readings = [events.arrays.pop(role) for role in TIMES if role in events.arrays]
     if not readings:
+        if column := account.columns.get("time"):
+            account.warnings.append(f"In {name}, {column!r} is empty, so items are in file order.")
         return items, None
     ordered = [items[order_within(times, starts)] for times in readings]
     if len(readings) == 1:

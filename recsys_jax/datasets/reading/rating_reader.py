@@ -36,6 +36,7 @@ def read_ratings(
         raise InputError(f"{label} has no rating left. {account.why_nothing_is_left()}")
     account.warn_of_empty(name, *ids)
     (users, user_ids), (items, item_ids) = (renumbered(*one.finish()) for one in ids.values())
+    account.warn_of_rounding(name, {"user": user_ids, "item": item_ids})
     return RatingData(
         name=name,
         users=users,
