@@ -1,0 +1,100 @@
+"""Tries `auto` against the fixed rate on simulated rating sets whose shapes are drawn at random.
+
+python experiments/benchmarks/auto_schedule.py [--sets=8] [--seed=0]
+"""
+
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from absl import app, flags
+
+from recsys_jax import api, devices
+from recsys_jax.datasets.ratings import RatingData
+from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.datasets.simulated_ratings import RatingShape, simulate_ratings
+from recsys_jax.seeds import generator
+from recsys_jax.studies.adaptive_rates import STUDY, AdaptiveRatesConfig
+
+_SETS = flags.DEFINE_integer("sets", 8, "Data sets of each family.", lower_bound=1)
+_SEED = flags.DEFINE_integer("seed", 0, "Decides the shapes and the ratings.", lower_bound=0)
+_ALLOWED_EXCESS = 0.002
+_SCALES = (((1, 5), 1), ((0.5, 5), 0.5), ((1, 10), 1), ((-10, 10), 0), ((0, 100), 1), ((0, 1), 1))
+
+Draw = Callable[[float, float], float]
+
+
+def _dense(ratings: int, draw: Draw) -> dict[str, Any]:
+    items = int(draw(15, 150))
+    users = int(ratings / (items * draw(0.3, 0.85)))
+    return {"users": users, "items": items, "user_skew": 0.4, "item_skew": draw(0.1, 1)}
+
+
+def _middling(ratings: int, draw: Draw) -> dict[str, Any]:
+    users, items = int(ratings / draw(20, 120)), int(ratings / draw(20, 120))
+    return {"users": users, "items": items, "user_skew": draw(0.5, 1.2), "item_skew": draw(1, 1.6)}
+
+
+def _sparse(ratings: int, draw: Draw) -> dict[str, Any]:
+    users, items = int(ratings / draw(2, 10)), int(ratings / draw(2, 15))
+    return {"users": users, "items": items, "user_skew": draw(1, 1.6), "item_skew": draw(1.4, 2)}
+
+
+_FAMILIES = {"dense": _dense, "middling": _middling, "sparse": _sparse}
+
+
+def random_set(family: str, number: int, seed: int) -> RatingData:
+    rng = generator("random rating shape", family, number, seed)
+
+    def draw(low: float, high: float) -> float:
+        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    ratings, (scale, step) = int(draw(30_000, 120_000)), _SCALES[rng.integers(len(_SCALES))]
+    shape = RatingShape(
+        ratings=ratings,
+        **_FAMILIES[family](ratings, draw),
+        mean=draw(3, 4),
+        user_effect=draw(0.2, 0.7),
+        item_effect=draw(0.2, 0.7),
+        taste=draw(0.3, 0.9),
+        rank=int(draw(2, 30)),
+        noise=draw(0.4, 1.1),
+        scale=scale,
+        step=step,
+    )
+    return simulate_ratings(f"simulated_{family}_{number}", shape, seed)
+
+
+def _summary(label: str, savings: Sequence[float], excesses: Sequence[float]) -> str:
+    worse = sum(excess > _ALLOWED_EXCESS for excess in excesses)
+    return (
+        f"{label}: a median of {statistics.median(savings):.0%} fewer passes; best RMSE at worst "
+        f"{max(excesses):+.4f}, and over {_ALLOWED_EXCESS} worse on {worse} of {len(excesses)}"
+    )
+
+
+def main(_: Sequence[str]) -> None:
+    devices.configure_process()
+    sets = [random_set(family, n, _SEED.value) for family in _FAMILIES for n in range(_SETS.value)]
+    config = AdaptiveRatesConfig(methods=("fixed", "auto"), seed=_SEED.value)
+    rows = api.execute(STUDY, config, sets, ReadOptions(), out=None).results.to_pylist()
+    savings, excesses = [], []
+    print("Simulated data. Passes to the target; a miss counts as no saving.")
+    print(f"{'':24}{'users':>7}{'items':>7}{'ratings':>9}{'fixed':>7}{'auto':>6}  best RMSE")
+    for data, fixed, auto in zip(sets, rows[::2], rows[1::2], strict=True):
+        baseline, passes = fixed["epochs_to_target"], auto["epochs_to_target"]
+        savings.append(1 - passes / baseline if passes else 0.0)
+        excesses.append(auto["best_rmse"] - fixed["best_rmse"])
+        print(
+            f"{data.name:24}{len(data.user_vocabulary):7}{len(data.item_vocabulary):7}"
+            f"{len(data):9}{baseline:7}{passes or '-':>6}  {excesses[-1]:+.4f}"
+        )
+    for at, family in enumerate(_FAMILIES):
+        own = slice(at * _SETS.value, (at + 1) * _SETS.value)
+        print(_summary(family, savings[own], excesses[own]))
+    print(_summary("all", savings, excesses))
+
+
+if __name__ == "__main__":
+    app.run(main)

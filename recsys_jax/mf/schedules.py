@@ -1,0 +1,57 @@
+"""Schedules: the rate for the next epoch, [F, L], from what training has shown so far."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from recsys_jax.mf.folds import Folds
+
+AUTO_SPARSE_RATE = 0.12
+AUTO_HALVING_DENSITY = 200.0
+AUTO_LOWEST_RATE = 0.01
+AUTO_ERROR_POWER = -1 / 6
+AUTO_LEAST_GAIN = 0.002
+AUTO_BACK_OFF = 0.8
+_SMALLEST_ERROR = 0.01
+
+
+class TrainingRecord:
+    """All that a schedule may know. Nothing in it comes from a fold's held-out ratings."""
+
+    def __init__(self, folds: Folds, mse: np.ndarray) -> None:
+        self._folds = folds
+        self.mse = mse  # [epochs so far, F, L], of the errors met while training
+
+    @property
+    def variances(self) -> np.ndarray:
+        return self._folds.variances[:, None]
+
+    @property
+    def densities(self) -> np.ndarray:
+        return self._folds.densities[:, None]
+
+
+Schedule = Callable[[TrainingRecord], np.ndarray]
+
+
+def beta_then_alpha(record: TrainingRecord, betas: tuple[float, ...], alpha: float) -> np.ndarray:
+    """The paper's schedule: each lane's beta for the first epoch, and alpha after it."""
+    epochs, *shape = record.mse.shape
+    return np.full(shape, alpha if epochs else betas)
+
+
+def auto(record: TrainingRecord) -> np.ndarray:
+    """A large rate for as long as it pays. It is meant for `rules.DAMPED`.
+
+    Dense data learns in fewer steps and gathers more noise, so it gets a smaller rate. The first
+    epoch is gentler where ratings vary widely, since they may be all noise. Each epoch that
+    barely lowers the training error cuts the rate for good. Every fold sets its own.
+    """
+    rate = AUTO_SPARSE_RATE / (1 + record.densities / AUTO_HALVING_DENSITY)
+    if len(record.mse) == 0:
+        rate = rate / np.maximum(record.variances, 1)
+    else:
+        idle_epochs = np.sum(record.mse[1:] > (1 - AUTO_LEAST_GAIN) * record.mse[:-1], axis=0)
+        error = np.maximum(record.mse[-1], _SMALLEST_ERROR)
+        rate = rate * AUTO_BACK_OFF**idle_epochs * error**AUTO_ERROR_POWER
+    return np.maximum(rate, AUTO_LOWEST_RATE)
