@@ -1,0 +1,69 @@
+import pytest
+
+from recsys_jax.datasets import cache
+from recsys_jax.datasets.loading import load_ratings, load_sessions
+from recsys_jax.datasets.read_options import ReadOptions
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    """No test sees the user's cache, or reaches an address other than loopback."""
+    download = cache._download
+
+    def from_loopback_only(entry, path):
+        assert entry.address.startswith("http://127.0.0.1:")
+        download(entry, path)
+
+    monkeypatch.setattr(cache, "_download", from_loopback_only)
+    monkeypatch.setenv(cache.CACHE_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(content, name="data.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def read(write):
+    """Loads sessions from text or bytes, or from any other source."""
+
+    def read_sessions(source, **options):
+        source = write(source) if isinstance(source, str | bytes) else source
+        return load_sessions(source, ReadOptions(**options))
+
+    return read_sessions
+
+
+@pytest.fixture
+def items(read):
+    """The same, as a list of item ids for each session."""
+
+    def read_items(source, **options):
+        data = read(source, **options)
+        return [data.vocabulary.decode(data.sessions[s]) for s in range(len(data.sessions))]
+
+    return read_items
+
+
+@pytest.fixture
+def ratings(write):
+    """Loads ratings, as (user, item, rating) in file order."""
+
+    def read_ratings(source, **options):
+        source = write(source) if isinstance(source, str | bytes) else source
+        data = load_ratings(source, ReadOptions(**options))
+        users, items = (
+            data.user_vocabulary.decode(data.users),
+            data.item_vocabulary.decode(data.items),
+        )
+        return list(zip(users, items, data.ratings.tolist(), strict=True))
+
+    return read_ratings
