@@ -14,6 +14,7 @@ COMMANDS = {
     "saturation": "recsys_jax.studies.saturation:STUDY",
     "similarity": "recsys_jax.studies.similarity:STUDY",
     "transfer": "recsys_jax.studies.transfer:STUDY",
+    "sufficiency": "recsys_jax.studies.sufficiency:STUDY",
     "describe": "recsys_jax.studies.describe:STUDY",
     "beta_sweep": "recsys_jax.studies.beta_sweep:STUDY",
     "beta_prediction": "recsys_jax.studies.beta_prediction:STUDY",

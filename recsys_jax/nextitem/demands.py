@@ -30,3 +30,10 @@ def of_network(size: Size, settings: ModelSettings, loss: str) -> Demand:
     activations = 64 * settings.batch_size * 40 * settings.hidden_size + 512 * scored
     memory = 4.0 * (_COPIES_OF_WEIGHTS * weights + activations) + 40 * size.targets
     return Demand(seconds + 1e-10 * size.targets * size.items, memory)
+
+
+def of_hybrid(size: Size, settings: ModelSettings, loss: str) -> Demand:
+    network = of_network(size, settings, loss)
+    examples = min(size.targets, 30_000)
+    seconds = 1 + 2e-4 * examples + 1e-5 * size.targets
+    return Demand(network.seconds + seconds, network.memory + 2e4 * examples + 300 * size.targets)

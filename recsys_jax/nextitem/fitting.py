@@ -18,7 +18,7 @@ from recsys_jax.nextitem.network_scorer import NetworkScorer
 from recsys_jax.nextitem.output_layer import Chunks
 from recsys_jax.nextitem.protocol import LengthProfile, Training
 from recsys_jax.nextitem.settings import ModelSettings
-from recsys_jax.nextitem.steps import Program, TrainState, train_stretch
+from recsys_jax.nextitem.steps import Program, Proposal, TrainState, train_stretch
 from recsys_jax.seeds import generator
 
 _TYPICAL_EPOCHS_TO_CONVERGE = 15
@@ -48,10 +48,11 @@ def restore(
 def program_for(network: Network, training: Training, profile: LengthProfile) -> Program:
     settings = training.settings
     assert settings.learning_rate is not None
+    scored = network.items if training.loss == "cross_entropy" else settings.negatives
     return Program(
         network,
         training.loss,
-        Chunks.for_profile(profile, settings.batch_size),
+        Chunks.for_profile(profile, settings.batch_size, scored),
         settings.batch_size,
         settings.learning_rate,
         settings.negatives,
@@ -95,8 +96,7 @@ def fit_on(
     lanes = packing.lanes_for(profile, settings.batch_size)
     stretch = stretch_length(program, lanes)
     steps_an_epoch = math.ceil(len(sessions) / settings.batch_size)
-    weights = (sessions.item_counts(network.items) + 1.0) ** 0.75
-    proposal = jnp.asarray((weights / weights.sum()).astype(np.float32))
+    proposal = Proposal.from_counts(sessions.item_counts(network.items))
 
     at = _starting_position(program, training, held_out)
     order = None

@@ -6,14 +6,13 @@ import jax.numpy as jnp
 
 from recsys_jax.nextitem.network import Network, Params
 from recsys_jax.nextitem.packing import Lanes
-from recsys_jax.nextitem.recurrence import Cell, State, recur
+from recsys_jax.nextitem.recurrence import Cell, CellWeights, State, recur, sigmoid
 
 
-def gru_update(from_input: jax.Array, from_state: jax.Array, state: State) -> State:
-    reset_x, keep_x, new_x = jnp.split(from_input, 3, axis=-1)
-    reset_h, keep_h, new_h = jnp.split(from_state, 3, axis=-1)
-    new = jnp.tanh(new_x + nn.sigmoid(reset_x + reset_h) * new_h)
-    return (new + nn.sigmoid(keep_x + keep_h) * (state[0] - new),)
+def gru_update(gates: jax.Array, state: State) -> State:
+    reset, keep, new_from_input, new_from_state = jnp.split(gates, 4, axis=-1)
+    new = jnp.tanh(new_from_input + sigmoid(reset) * new_from_state)
+    return (new + sigmoid(keep) * (state[0] - new),)
 
 
 class TiedGru(Network):
@@ -24,11 +23,18 @@ class TiedGru(Network):
         embedding = self.param("embedding", nn.initializers.normal(0.1), (self.items, width))
         input_weights = self.param("input_weights", xavier, (width, gates))
         state_weights = self.param("state_weights", xavier, (self.hidden_size, gates))
-        gate_bias = self.param("gate_bias", zeros, (gates,))
+        gate_bias = self.param("gate_bias", zeros, (4 * self.hidden_size,))
         self.param("output_bias", zeros, (self.items,))
         embedded = self.drop(embedding[lanes.items], key, 0)
-        inputs = embedded @ input_weights + gate_bias
-        outputs = recur(Cell(gru_update, 1), state_weights, inputs, lanes.fresh, lanes.depth)
+        # The reset gate acts on the state's part of the candidate, so that has its own columns.
+        gap = jnp.zeros((self.hidden_size, self.hidden_size))
+        of_gates, of_candidate = jnp.split(state_weights, [2 * self.hidden_size], axis=1)
+        weights = CellWeights(
+            jnp.pad(input_weights, ((0, 0), (0, self.hidden_size))),
+            gate_bias,
+            jnp.hstack([of_gates, gap, of_candidate]),
+        )
+        outputs = recur(Cell(gru_update, 1), weights, embedded, lanes)
         if self.hidden_size != width:
             outputs = outputs @ self.param("projection", xavier, (self.hidden_size, width))
         # With the last item added, its neighbours score high before the GRU has learned anything.

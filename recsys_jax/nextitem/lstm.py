@@ -9,21 +9,19 @@ import jax.numpy as jnp
 
 from recsys_jax.nextitem.network import Network, Params
 from recsys_jax.nextitem.packing import Lanes
-from recsys_jax.nextitem.recurrence import Cell, State, recur
+from recsys_jax.nextitem.recurrence import Cell, CellWeights, State, recur, sigmoid
 
 
-def lstm_update(
-    squash: Callable, from_input: jax.Array, from_state: jax.Array, state: State
-) -> State:
+def lstm_update(squash: Callable, gates: jax.Array, state: State) -> State:
     """The paper's gates, in the order g (input), f (forget), candidate, q (output)."""
-    admit, keep, candidate, emit = jnp.split(from_input + from_state, 4, axis=-1)
-    memory = nn.sigmoid(keep) * state[1] + nn.sigmoid(admit) * squash(candidate)
-    return nn.sigmoid(emit) * jnp.tanh(memory), memory
+    admit, keep, candidate, emit = jnp.split(gates, 4, axis=-1)
+    memory = sigmoid(keep) * state[1] + sigmoid(admit) * squash(candidate)
+    return sigmoid(emit) * jnp.tanh(memory), memory
 
 
 _CELLS = {
     "tanh": Cell(functools.partial(lstm_update, jnp.tanh), 2),
-    "sigmoid": Cell(functools.partial(lstm_update, nn.sigmoid), 2),
+    "sigmoid": Cell(functools.partial(lstm_update, sigmoid), 2),
 }
 
 
@@ -38,8 +36,9 @@ class Lstm(Network):
         gate_bias = self.param("gate_bias", zeros, (gates,))
         self.param("output_table", xavier, (self.items, self.hidden_size))
         self.param("output_bias", zeros, (self.items,))
-        inputs = self.drop(embedding[lanes.items], key, 0) @ input_weights + gate_bias
-        outputs = recur(_CELLS[self.candidate], state_weights, inputs, lanes.fresh, lanes.depth)
+        weights = CellWeights(input_weights, gate_bias, state_weights)
+        embedded = self.drop(embedding[lanes.items], key, 0)
+        outputs = recur(_CELLS[self.candidate], weights, embedded, lanes)
         return self.drop(outputs, key, 1)
 
     @staticmethod

@@ -9,7 +9,8 @@ from recsys_jax.nextitem.protocol import Model
 
 _PAPER = {"embedding_size": 20, "hidden_size": 50, "learning_rate": 1e-3, "dropout": 0.0}
 _PAPER |= {"epochs": 25, "converge": False}
-_TIED = {"embedding_size": 64, "hidden_size": 64, "learning_rate": 3e-3, "dropout": 0.25}
+# With the bias, a row of the output layer is 64 wide, which suits vector units.
+_TIED = {"embedding_size": 63, "hidden_size": 63, "learning_rate": 3e-3, "dropout": 0.25}
 _TIED |= {"epochs": 12, "converge": True}
 
 
@@ -37,6 +38,14 @@ MODELS = {
     for model in (
         _network("lstm", "lstm:Lstm", _PAPER),
         _network("gru", "gru:TiedGru", _TIED),
+        Model(
+            "hybrid",
+            _lazy("hybrid.model:fit"),
+            demands.of_hybrid,
+            _lazy("hybrid.model:restore"),
+            _TIED,
+            is_network=True,
+        ),
         _baseline("markov", demands.of_walking),
         _baseline("markov_last"),
         _baseline("popularity"),

@@ -4,6 +4,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from recsys_jax.nextitem.packing import Lanes
 
@@ -31,5 +32,8 @@ class Network(nn.Module):
     def drop(self, values: jax.Array, key: jax.Array | None, site: int) -> jax.Array:
         if key is None or not self.dropout:
             return values
-        kept = jax.random.bernoulli(jax.random.fold_in(key, site), 1 - self.dropout, values.shape)
-        return values * kept / (1 - self.dropout)
+        # A byte of randomness a unit, since drawing it is a good part of a step on a CPU.
+        words = jax.random.bits(jax.random.fold_in(key, site), (-(-values.size // 4),), jnp.uint32)
+        draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: values.size]
+        dropped = min(255, round(256 * self.dropout))
+        return values * (draws.reshape(values.shape) >= dropped) * (256 / (256 - dropped))

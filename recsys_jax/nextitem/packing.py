@@ -13,7 +13,7 @@ from recsys_jax.nextitem.carts import LONGEST_CART, Carts
 from recsys_jax.nextitem.protocol import LengthProfile
 
 DEPTH = LONGEST_CART
-NO_SESSION = -1
+NO_SESSION = NO_TARGET = -1
 
 
 class Lanes(NamedTuple):
@@ -27,8 +27,8 @@ class Batch(NamedTuple):
 
     lanes: Lanes
     slots: Any  # int32 [T * L]: the flat position that predicts each target
-    targets: Any  # int32 [T * L]
-    count: Any  # int32 []: of real targets
+    targets: Any  # int32 [T * L], padded with `NO_TARGET`
+    count: Any  # int32 []: every place from here on is padding
 
 
 def lanes_for(profile: LengthProfile, batch_size: int) -> int:
@@ -52,7 +52,8 @@ def pack_steps(sessions: Sessions, chosen: np.ndarray, lanes: int) -> Batch:
     along = ranges(np.zeros_like(lengths), lengths)
     slot = np.repeat((position * lanes + lane).ravel(), lengths) + along * lanes
     listed = ranges(np.arange(steps) * size, count)
-    items, slots, targets = np.zeros((3, steps * size), np.int32)
+    items, slots = np.zeros((2, steps * size), np.int32)
+    targets = np.full(steps * size, NO_TARGET, np.int32)
     fresh = np.zeros(steps * size, bool)
     items[step_start + slot], fresh[step_start + slot] = sessions.items[events], along == 0
     slots[listed], targets[listed] = slot, sessions.items[events + 1]

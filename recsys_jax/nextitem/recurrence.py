@@ -1,9 +1,9 @@
 """A recurrent layer over packed lanes that stops at the last real position.
 
 Reverse-mode autodiff cannot pass a loop of run-time length, so the backward loop is written out.
-Only what must be sequential is inside the loops: the weights' gradient is one product afterwards.
+Each position takes one product each way, and the weights' gradient is one product afterwards.
 
-Shapes: T positions, L lanes, H state width, G width of all gates.
+Shapes: T positions, L lanes, E input width, H state width, G width of all gates.
 """
 
 import functools
@@ -13,81 +13,92 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from recsys_jax.nextitem.packing import Lanes
+
 State = tuple[jax.Array, ...]
-"""Arrays [L, H]. The first is the output, and the one that the recurrent weights see."""
+"""Arrays [L, H]. The first is the output, and the one that the gates see."""
 
 
 class Cell(NamedTuple):
-    """`update(from_input [L, G], from_state [L, G], state)` is element-wise, and has no weights."""
+    """`update(gates [L, G], state)` is element-wise, and has no weights."""
 
-    update: Callable[[jax.Array, jax.Array, State], State]
+    update: Callable[[jax.Array, State], State]
     state_arrays: int
 
 
+class CellWeights(NamedTuple):
+    of_input: jax.Array  # [E, G]
+    bias: jax.Array  # [G]
+    of_state: jax.Array  # [H, G]
+
+
+def sigmoid(x: jax.Array) -> jax.Array:
+    """XLA's CPU code vectorises this form, and often not its own logistic."""
+    return 0.5 + 0.5 * jnp.tanh(0.5 * x)
+
+
+def recur(cell: Cell, weights: CellWeights, inputs: jax.Array, lanes: Lanes) -> jax.Array:
+    """Outputs [T, L, H] from `inputs` [T, L, E]. They are zero from the lanes' depth on."""
+    with_ones = jnp.pad(inputs, ((0, 0), (0, 0), (0, 1)), constant_values=1)
+    carried = 1 - lanes.fresh[..., None].astype(inputs.dtype)
+    return _recur(cell, jnp.vstack(weights), with_ones, carried, lanes.depth)
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def recur(
-    cell: Cell, weights: jax.Array, inputs: jax.Array, fresh: jax.Array, depth: jax.Array
+def _recur(
+    cell: Cell, weights: jax.Array, inputs: jax.Array, carried: jax.Array, depth: jax.Array
 ) -> jax.Array:
-    """Outputs [T, L, H], from `weights` [H, G] and `inputs` [T, L, G]; zero from `depth` on."""
-    return _forward(cell, weights, inputs, fresh, depth)[0]
+    return _forward(cell, weights, inputs, carried, depth)[0]
 
 
-def _at(array: jax.Array, position: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_index_in_dim(
-        array, position, keepdims=False, allow_negative_indices=False
-    )
-
-
-def _put(array: jax.Array, position: jax.Array, value: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_update_index_in_dim(
-        array, value, position, 0, allow_negative_indices=False
-    )
-
-
-def _reset(state: State, fresh: jax.Array) -> State:
-    return tuple(jnp.where(fresh[..., None], 0, part) for part in state)
+_at = functools.partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+_put = functools.partial(jax.lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
 
 
 def _forward(
-    cell: Cell, weights: jax.Array, inputs: jax.Array, fresh: jax.Array, depth: jax.Array
+    cell: Cell, weights: jax.Array, inputs: jax.Array, carried: jax.Array, depth: jax.Array
 ) -> tuple[jax.Array, tuple]:
     def advance(position: jax.Array, carry: tuple) -> tuple:
-        state, states, from_states = carry
-        state = _reset(state, _at(fresh, position))
-        from_state = state[0] @ weights
-        state = cell.update(_at(inputs, position), from_state, state)
-        states = tuple(_put(all_, position, one) for all_, one in zip(states, state, strict=True))
-        return state, states, _put(from_states, position, from_state)
+        state, tape = carry
+        entering = tuple(part * _at(carried, position) for part in state)
+        seen = jnp.concatenate([_at(inputs, position), entering[0]], axis=1)
+        gates = seen @ weights
+        state = cell.update(gates, entering)
+        written = (state[0], seen, gates, entering[1:])
+        return state, jax.tree.map(lambda all_, one: _put(all_, one, position), tape, written)
 
-    blank = jnp.zeros((*fresh.shape, len(weights)), inputs.dtype)
-    start = (blank[0],) * cell.state_arrays, (blank,) * cell.state_arrays, jnp.zeros_like(inputs)
-    _, states, from_states = jax.lax.fori_loop(0, depth, advance, start)
-    return states[0], (weights, inputs, fresh, depth, states, from_states)
+    def blank(width: int) -> jax.Array:
+        return jnp.zeros((*inputs.shape[:2], width), inputs.dtype)
+
+    outputs, others = blank(len(weights) - inputs.shape[2]), cell.state_arrays - 1
+    tape = (outputs, blank(len(weights)), blank(weights.shape[1]), (outputs,) * others)
+    start = (outputs[0],) * cell.state_arrays
+    _, (outputs, *tape) = jax.lax.fori_loop(0, depth, advance, (start, tape))
+    return outputs, (weights, carried, depth, *tape)
 
 
 def _backward(cell: Cell, saved: tuple, d_outputs: jax.Array) -> tuple:
-    weights, inputs, fresh, depth, states, from_states = saved
-    shifted = tuple(jnp.pad(part[:-1], ((1, 0), (0, 0), (0, 0))) for part in states)
-    entering = _reset(shifted, fresh)
-    transposed = weights.T
+    weights, carried, depth, seen, gates, others = saved
+    width, transposed = len(weights) - d_outputs.shape[2], weights.T
 
     def retreat(steps_back: jax.Array, carry: tuple) -> tuple:
-        d_state, d_inputs, d_from_states = carry
+        d_state, d_inputs, all_d_gates = carry
         position = depth - 1 - steps_back
-        state = tuple(_at(part, position) for part in entering)
-        _, pull = jax.vjp(cell.update, _at(inputs, position), _at(from_states, position), state)
-        d_input, d_from_state, d_state = pull((d_state[0] + _at(d_outputs, position), *d_state[1:]))
-        d_state = (d_state[0] + d_from_state @ transposed, *d_state[1:])
+        entering = (_at(seen, position)[:, width:], *(_at(part, position) for part in others))
+        _, pull = jax.vjp(cell.update, _at(gates, position), entering)
+        d_gates, d_state = pull((d_state[0] + _at(d_outputs, position), *d_state[1:]))
+        d_input, d_output = jnp.split(d_gates @ transposed, [width], axis=1)
+        d_state = (d_state[0] + d_output, *d_state[1:])
         return (
-            _reset(d_state, _at(fresh, position)),
-            _put(d_inputs, position, d_input),
-            _put(d_from_states, position, d_from_state),
+            tuple(part * _at(carried, position) for part in d_state),
+            _put(d_inputs, d_input, position),
+            _put(all_d_gates, d_gates, position),
         )
 
-    blank = jnp.zeros_like(inputs)
-    start = (jnp.zeros_like(d_outputs[0]),) * cell.state_arrays, blank, blank
-    _, d_inputs, d_from_states = jax.lax.fori_loop(0, depth, retreat, start)
-    return jnp.einsum("tlh,tlg->hg", entering[0], d_from_states), d_inputs, None, None
+    d_last = (jnp.zeros_like(d_outputs[0]),) * cell.state_arrays
+    start = d_last, jnp.zeros_like(seen[..., :width]), jnp.zeros_like(gates)
+    _, d_inputs, d_gates = jax.lax.fori_loop(0, depth, retreat, start)
+    return jnp.einsum("tls,tlg->sg", seen, d_gates), d_inputs, None, None
 
 
-recur.defvjp(_forward, _backward)
+_recur.defvjp(_forward, _backward)

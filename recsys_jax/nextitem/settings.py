@@ -23,10 +23,10 @@ class ModelSettings(Options):
         "On for gru and hybrid, and off for lstm.",
     )
     embedding_size: int | None = option(
-        None, "Width of an item's embedding: 20 for lstm, 64 for gru and hybrid.", at_least=1
+        None, "Width of an item's embedding: 20 for lstm, 63 for gru and hybrid.", at_least=1
     )
     hidden_size: int | None = option(
-        None, "Width of the recurrent state: 50 for lstm, 64 for gru and hybrid.", at_least=1
+        None, "Width of the recurrent state: 50 for lstm, 63 for gru and hybrid.", at_least=1
     )
     batch_size: int = option(64, "Sessions in a training step.", at_least=1, at_most=4096)
     learning_rate: float | None = option(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from recsys_jax.nextitem import losses, output_layer
@@ -34,25 +35,38 @@ class Program:
         return optax.adam(self.learning_rate)
 
 
+class Proposal(NamedTuple):
+    """The distribution that `sampled_softmax` draws its negatives from."""
+
+    shares: jax.Array  # [V]
+    bounds: jax.Array  # uint32 [V - 1]. float32 is too coarse for the rare items of a large V.
+
+    @classmethod
+    def from_counts(cls, counts: np.ndarray) -> "Proposal":
+        weights = (counts + 1.0) ** 0.75
+        shares = weights / weights.sum()
+        bounds = (np.cumsum(shares[:-1]) * 2**32).astype(np.uint32)
+        return jax.device_put(cls(shares.astype(np.float32), bounds))
+
+
 class TrainState(NamedTuple):
     params: Params
     optimiser: optax.OptState
 
 
 def batch_loss(
-    program: Program, params: Params, batch: Batch, key: jax.Array, proposal: jax.Array
+    program: Program, params: Params, batch: Batch, key: jax.Array, proposal: Proposal
 ) -> jax.Array:
-    """The sum over the step's targets, divided by the batch size even when the step is short.
-
-    `proposal` [V] is the distribution that `sampled_softmax` draws its negatives from.
-    """
+    """The sum over the step's targets, divided by the batch size even when the step is short."""
     network, (dropout_key, negatives_key) = program.network, jax.random.split(key)
     features = network.apply({"params": params}, batch.lanes, dropout_key)
     features = features.reshape(len(batch.slots), -1)[batch.slots]
     table, bias = network.output_layer(params)
     target_scores = (features * table[batch.targets]).sum(axis=1) + bias[batch.targets]
-    rule, items, correction = _draw(program, negatives_key, proposal)
-    if items is not None:
+    if program.loss == "cross_entropy":
+        rule, items = losses.cross_entropy, jnp.arange(network.items)
+    else:
+        rule, items, correction = _draw(program, negatives_key, proposal)
         table, bias = table[items], bias[items] - correction
     total = output_layer.summed_loss(
         rule,
@@ -67,18 +81,15 @@ def batch_loss(
 
 
 def _draw(
-    program: Program, key: jax.Array, proposal: jax.Array
-) -> tuple[output_layer.ChunkRule, jax.Array | None, jax.Array | float]:
-    """The loss's rule, the step's negatives, and what to subtract from their scores."""
+    program: Program, key: jax.Array, proposal: Proposal
+) -> tuple[losses.Rule, jax.Array, jax.Array | float]:
+    """A sampled loss's rule, the step's negatives, and what to subtract from their scores."""
     shape, items = (program.negatives,), program.network.items
     if program.loss == "bpr":
         rule = functools.partial(losses.bpr_max, penalty=program.bpr_lambda)
-        return output_layer.by_autodiff(rule), jax.random.randint(key, shape, 0, items), 0.0
-    if program.loss == "sampled_softmax":
-        drawn = jax.random.choice(key, items, shape, p=proposal)
-        correction = jnp.log(program.negatives * proposal[drawn])
-        return output_layer.by_autodiff(losses.sampled_softmax), drawn, correction
-    return output_layer.cross_entropy, None, 0.0
+        return rule, jax.random.randint(key, shape, 0, items), 0.0
+    drawn = jnp.searchsorted(proposal.bounds, jax.random.bits(key, shape, jnp.uint32), side="right")
+    return losses.sampled_softmax, drawn, jnp.log(program.negatives * proposal.shares[drawn])
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -88,7 +99,7 @@ def train_stretch(
     batches: Batch,
     steps: jax.Array,
     seed: jax.Array,
-    proposal: jax.Array,
+    proposal: Proposal,
 ) -> tuple[TrainState, jax.Array]:
     """Takes the first `steps` of the stacked batches, and returns the sum of their losses."""
 
