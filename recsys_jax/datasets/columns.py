@@ -18,7 +18,7 @@ _EVENT = "(event|order|invoice|transaction|purchase|sale|created?)"
 # and counts only where no earlier one fits.
 _HEADERS = {
     "session": (
-        f"(session|invoice|basket){_ID}?|(order|salesorder|transaction|txn|cart|receipt|visit"
+        f"((user)?session|invoice|basket){_ID}?|(order|salesorder|transaction|txn|cart|receipt|visit"
         f"|bill){_ID}|(bestell|auftrags|rechnungs)(nr|nummer)",
         "order|transaction|cart|receipt|visit|ordername",
     ),
@@ -64,7 +64,7 @@ def _strengths(header: str) -> dict[str, int]:
 
 def header_score(cells: Sequence[str], options: ReadOptions) -> int:
     """How much a row looks like a header: two for each main role in it, and one for any other."""
-    cells = [cell for cell in cells[:1000] if 0 < len(cell) < 200]
+    cells = [cell for cell in cells[:1000] if len(cell) < 200 and re.search(r"[^\W\d]", cell)]
     roles = {role for cell in cells for role in _strengths(cell)} - {"customer"}
     for role in _HEADERS:
         given = options.column_for(role)

@@ -18,7 +18,9 @@ _ENDINGS = re.compile(
     r"(?i)(?<=.)(\.(csv|tsv|txt|dat|data|inter|jsonl?|ndjson|snappy|parquet|xlsx"
     r"|gz|bz2|xz|zst|zip|7z|tgz|tar))+$"
 )
-_NOT_DATA = re.compile(r"(?i)(^|/)([._][^/=]*(/|$)|(~\$|readme|licen[cs]e)[^/]*$)|\.(md|pdf|crc)$")
+_NOT_DATA = re.compile(
+    r"(?i)(^|/)([._][^/=]*(/|$)|(~\$|readme|licen[cs]e\b)[^/]*$)|\.(md|pdf|crc)$"
+)
 
 
 def name_of(path: Path) -> str:

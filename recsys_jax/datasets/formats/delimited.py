@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from recsys_jax.datasets import limits
@@ -128,14 +129,17 @@ def _whole_records(blocks: Iterable[Block], separator: str, label: str) -> Itera
     The parsers let a quote that is never closed swallow the following rows in silence. Here a
     quoted cell may span lines only if its closing quote also ends the cell.
     """
-    edge = re.escape(separator) + r"\n"
+    edge = separator + r"\n"
     one_line, many_lines = r'"(?:[^"\n]++|"")*+"', rf'"(?:[^"]++|"")*+"(?=[{edge}])'
     quote = rf'(?<=[^{edge}])"|{one_line}|{many_lines}'
     complete = re.compile(rf'(?:[^"\n]*+(?:(?:{quote})[^"\n]*+)*+\n)*+'.encode())
+    # Most blocks are regular, which pyarrow's engine sees many times faster.
+    regular = rf'\A((?:"(?:[^"]|"")*"|[^"{edge}][^{edge}]*)?[{edge}])*\z'
     rest = Block(1, b"")
     for block in blocks:
         line, data = (rest.first_line, rest.data + block.data) if rest.data else block
-        match = complete.match(data) if b'"' in data else None
+        plain = b'"' not in data or pc.match_substring_regex(pa.scalar(data), regular).as_py()
+        match = None if plain else complete.match(data)
         end = match.end() if match else len(data)
         if end:
             yield Block(line, data[:end])

@@ -72,7 +72,7 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
     separator, width, rows, first_line = shape_of(file.sample)
     width = max([width, *(len(row) for row in rows if len(row) == len(rows[0]))])
     headers = [str(i + 1) for i in range(width)]
-    if not options.session_column:
+    if not (options.session_column and _by_number(options)):
         headers[:3] = ["user", "item", "rating"][:width]
 
     def rewrite(data: bytes) -> bytes:

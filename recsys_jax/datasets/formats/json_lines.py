@@ -1,4 +1,4 @@
-"""JSON Lines: one object on each line. Numbers are read as text, since they may be ids."""
+"""JSON Lines: one object on each line. A key may hold numbers on some lines and text on others."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.json
 
 from recsys_jax.datasets.formats.table import (
     Batch,
@@ -13,6 +14,7 @@ from recsys_jax.datasets.formats.table import (
     DataFile,
     Format,
     RawTable,
+    counted_from,
     list_array,
     on_lines,
     text_array,
@@ -46,6 +48,23 @@ def objects(block: Block, label: str) -> tuple[list[int], list[dict[str, Any]]]:
     return lines, found
 
 
+def parsed_at_once(block: Block, schema: pa.Schema | None = None) -> pa.RecordBatch | None:
+    """Row `i` is the block's line `i`. None where the block needs `objects`, which is slower."""
+    lines = block.data.count(b"\n")
+    if not block.data.startswith(b"{") or block.data.count(b"\n{") != lines - 1:
+        return None
+    unexpected = "infer" if schema is None else "ignore"
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(block.data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
+            pyarrow.json.ParseOptions(schema, unexpected_field_behavior=unexpected),
+        )
+    except pa.ArrowException:  # a broken line, or numbers among text
+        return None
+    return table.combine_chunks().to_batches()[0] if len(table) == lines else None
+
+
 def column(cells: list[Any], lines: Sequence[int], label: str, lists: bool = False) -> pa.Array:
     try:
         if lists:
@@ -65,6 +84,20 @@ def column(cells: list[Any], lines: Sequence[int], label: str, lists: bool = Fal
     return text_array([json.dumps(cell) if isinstance(cell, bool) else cell for cell in cells])
 
 
+def _plain_schema(sample: Block, names: Sequence[str]) -> pa.Schema | None:
+    """Numbers where the sample has them, and else text, which a date must stay."""
+    parsed = parsed_at_once(sample)
+    if parsed is None or re.search("[\ud800-\udfff]", sample.text()):
+        return None
+    types = dict(zip(parsed.schema.names, parsed.schema.types, strict=True))
+    if any(pa.types.is_nested(types.get(name, pa.null())) for name in names):
+        return None
+    numbers = (pa.int64(), pa.float64())
+    return pa.schema(
+        [(n, types[n] if n in types and types[n] in numbers else pa.string()) for n in names]
+    )
+
+
 def _recognises(file: DataFile, options: ReadOptions) -> bool:
     return bool(re.match(r'\s*((//|#|```).*\n\s*)*(\[\s*)?\{\s*["}]', file.sample.text()))
 
@@ -76,7 +109,12 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
 
     def batches(wanted: Sequence[int]) -> Iterator[Batch]:
         names = [headers[i] for i in wanted]
+        schema = _plain_schema(file.sample, names)
         for block in file.blocks():
+            if schema is not None and (parsed := parsed_at_once(block, schema)) is not None:
+                columns = [c.cast(pa.binary()) if c.type == "string" else c for c in parsed.columns]
+                yield Batch(columns, counted_from(block.first_line, "line"))
+                continue
             lines, rows = objects(block, file.label)
             columns = [
                 column([r.get(n) for r in rows], lines, file.label, n in listed) for n in names

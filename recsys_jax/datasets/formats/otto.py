@@ -1,14 +1,18 @@
 """OTTO's sessions: JSON Lines, each with a `session` and its list of `events`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from recsys_jax.datasets.formats.json_lines import column, objects
-from recsys_jax.datasets.formats.table import Batch, DataFile, Format, RawTable, on_lines
+import pyarrow as pa
+
+from recsys_jax.datasets.formats.json_lines import column, objects, parsed_at_once
+from recsys_jax.datasets.formats.table import Batch, Block, DataFile, Format, RawTable, on_lines
 from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.errors import InputError
 
 _HEADERS = ("session", "aid", "ts", "type")
+_EVENT = pa.struct({"aid": pa.int64(), "ts": pa.int64(), "type": pa.string()})
+_SCHEMA = pa.schema({"session": pa.int64(), "events": pa.list_(_EVENT)})
 
 
 def _recognises(file: DataFile, options: ReadOptions) -> bool:
@@ -16,21 +20,27 @@ def _recognises(file: DataFile, options: ReadOptions) -> bool:
     return line.startswith("{") and '"aid"' in line and bool(re.search(r'"events"\s*:\s*\[', line))
 
 
-def _open(file: DataFile, options: ReadOptions) -> RawTable:
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
-        for block in file.blocks():
-            lines, sessions, events = [], [], []
-            for line, one in zip(*objects(block, file.label), strict=True):
-                own = one.get("events")
-                if not isinstance(own, list) or not all(isinstance(e, dict) for e in own):
-                    raise InputError(f"{file.label}, line {line:,} has no list of events. Mend it.")
-                lines += [line] * len(own)
-                sessions += [one.get("session")] * len(own)
-                events += own
-            cells = ([e.get(_HEADERS[i]) for e in events] if i else sessions for i in wanted)
-            yield Batch([column(one, lines, file.label) for one in cells], on_lines(lines))
+def _batch(block: Block, wanted: Sequence[int], label: str) -> Batch:
+    parsed = parsed_at_once(block, _SCHEMA)
+    if parsed is not None and not parsed["events"].null_count:
+        parents = parsed["events"].value_parent_indices()
+        aid, ts, kind = parsed["events"].flatten().flatten()
+        columns = [parsed["session"].take(parents), aid, ts, kind.cast(pa.binary())]
+        return Batch([columns[i] for i in wanted], on_lines(parents.to_numpy() + block.first_line))
+    lines, sessions, events = [], [], []
+    for line, one in zip(*objects(block, label), strict=True):
+        own = one.get("events")
+        if not isinstance(own, list) or not all(isinstance(event, dict) for event in own):
+            raise InputError(f"{label}, line {line:,} has no list of events. Mend it.")
+        lines += [line] * len(own)
+        sessions += [one.get("session")] * len(own)
+        events += own
+    cells = ([event.get(_HEADERS[i]) for event in events] if i else sessions for i in wanted)
+    return Batch([column(one, lines, label) for one in cells], on_lines(lines))
 
-    return RawTable(_HEADERS, batches)
+
+def _open(file: DataFile, options: ReadOptions) -> RawTable:
+    return RawTable(_HEADERS, lambda wanted: (_batch(b, wanted, file.label) for b in file.blocks()))
 
 
 FORMAT = Format("otto", _recognises, _open, (r"(otto-recsys-)?train\.jsonl",))

@@ -99,6 +99,7 @@ def _midnight(year: str, month: str, day: str) -> float:
     return (date - datetime.date(1970, 1, 1)).days * DAY
 
 
+@functools.lru_cache(maxsize=1 << 17)
 def _after_hour(cell: str) -> tuple[float, float]:
     """The seconds to add to the hour, and 0 for AM, 12 for PM or NaN for neither."""
     match = _AFTER_HOUR.fullmatch(cell.replace("\u202f", " ") or "00")

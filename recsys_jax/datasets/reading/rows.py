@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -52,18 +53,34 @@ class Rows:
 def read_rows(
     parts: Iterable[Part], kind: str, options: ReadOptions, extra: Iterable[str], account: Account
 ) -> Iterator[Rows]:
-    """`extra` names more columns, by header or role; each comes under `keep:` and its name."""
+    """`extra` names more columns, by header or role; each comes under `keep:` and its name.
+
+    A second thread parses the next batch while the caller works on this one.
+    """
+    batches = _batches(parts, kind, options, extra, account)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (rows := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield rows
+
+
+def _batches(
+    parts: Iterable[Part], kind: str, options: ReadOptions, extra: Iterable[str], account: Account
+) -> Iterator[Rows]:
     first: Part | None = None
     lists_seen = 0
     for part in parts:
         positions = _positions(part, kind, options, extra, first)
-        headers = {role: part.table.headers[i] for role, i in positions.items()}
+        headers = {role: _printable(part.table.headers[i]) for role, i in positions.items()}
         if first is None:
             first = part
             account.format = ", ".join(filter(None, [part.format, part.table.detail]))
             account.columns = {role: name for role, name in headers.items() if ":" not in role}
             account.unused_columns = [
-                _printable(h) for h in part.table.headers if h and h not in headers.values()
+                _printable(name)
+                for i, name in enumerate(part.table.headers)
+                if name and i not in positions.values()
             ]
             account.warnings += part.table.warnings
         elif {role for role in headers if ":" not in role} != {*account.columns}:
@@ -163,6 +180,6 @@ def _without_blanks_and_headers(rows: Rows) -> Rows:
     filled = np.logical_or.reduce([rows.filled(role) for role in rows.cells])
     named = [r for r in ("item", "session", "user", "rating") if r in rows.headers]
     if len(named) > 1:
-        same = [flags(pc.equal(rows.cells[role], _printable(rows.headers[role]))) for role in named]
+        same = [flags(pc.equal(rows.cells[role], rows.headers[role])) for role in named]
         filled &= ~np.logical_and.reduce(same)
     return rows.where(filled)
