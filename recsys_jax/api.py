@@ -16,7 +16,12 @@ from recsys_jax.options import Options, settings_of
 from recsys_jax.report.output import write_result
 from recsys_jax.report.stored import plain
 from recsys_jax.runs import folder as run_folder
+from recsys_jax.runs import rating_model
 from recsys_jax.runs.cells import Run
+from recsys_jax.runs.cluster import Cluster
+from recsys_jax.runs.next_item_model import NextItemModel
+from recsys_jax.runs.rating_model import RatingModel
+from recsys_jax.runs.saved_model import SavedModel
 from recsys_jax.seeds import digest
 from recsys_jax.studies.result import Result
 from recsys_jax.studies.study import Inputs, Study
@@ -29,19 +34,21 @@ def execute(
     reading: ReadOptions,
     out: Path | None,
     overwrite: bool = False,
+    cells_at_once: int | None = None,
     default_parent: Path | None = None,
 ) -> Result:
     """Without `out`, a folder named after the settings is made in `default_parent`, if any."""
     if len(sources) > 1 and not study.several_data_sets:
         raise InputError(f"`{study.name}` takes one --data, not {len(sources)}.")
-    inputs = study.prepare(config, sources, reading)
-    settings = settings_of(inputs.config)
-    if out is None and default_parent is not None:
-        name = files.safe_name(inputs.label), digest(settings, inputs.fingerprint)[:8]
-        out = default_parent / "-".join([study.name, *name])
-    if out is None:
-        return _run(study, inputs, Run())
-    with run_folder.locked(out):
+    cluster = Cluster()
+    with cluster.reporting_failure():
+        inputs = study.prepare(config, sources, reading)
+        settings = settings_of(inputs.config)
+        if out is None and default_parent is not None:
+            name = files.safe_name(inputs.label), digest(settings, inputs.fingerprint)[:8]
+            out = default_parent / "-".join([study.name, *name])
+        if out is None or not cluster.leads:
+            return _run(study, inputs, Run(out, cells_at_once))
         record = {
             "study": study.name,
             "config": settings,
@@ -50,10 +57,16 @@ def execute(
             "command": _command(study, inputs.config, sources, reading),
             "devices": devices.describe_devices(),
         }
-        run_folder.claim(out, record, overwrite, replace_own=not study.trains)
-        result = dataclasses.replace(_run(study, inputs, Run(out)), folder=out)
-        write_result(result, out)
-    return result
+        with run_folder.locked(out):
+            run_folder.claim(out, record, overwrite, replace_own=not study.trains)
+            result = dataclasses.replace(_run(study, inputs, Run(out, cells_at_once)), folder=out)
+            write_result(result, out)
+        return result
+
+
+def model_from(saved: SavedModel) -> NextItemModel | RatingModel:
+    kind = RatingModel if saved.kind == rating_model.KIND else NextItemModel
+    return kind.from_saved(saved)
 
 
 def _run(study: Study, inputs: Inputs, run: Run) -> Result:

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class DivergedError(ArithmeticError):
     """Training reached a loss that is not finite. It ends one cell, not the study."""
+
+
+class UnknownItemsWarning(UserWarning):
+    """A cart holds ids that the model was not trained on."""

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from recsys_jax import api, devices
+from recsys_jax.datasets.cache import cache_folder
 from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.options import Options, option
+from recsys_jax.runs.cluster import Hardware, connect
 from recsys_jax.studies.study import Study
 
 
@@ -33,15 +35,29 @@ class InputAndOutput(Options):
 
 
 def study_command(study: Study) -> Command:
-    def run(config: Options, places: InputAndOutput, reading: ReadOptions) -> None:
+    def run(
+        config: Options,
+        places: InputAndOutput,
+        reading: ReadOptions,
+        hardware: Hardware = Hardware(),  # noqa: B008 (frozen)
+    ) -> None:
         from recsys_jax.report.terminal import print_presentation
 
-        devices.configure_process()
-        out = Path(places.out).expanduser() if places.out else None
+        devices.configure_process(cache_folder())
+        connect(hardware)
         result = api.execute(
-            study, config, places.data, reading, out, places.overwrite, Path("runs")
+            study,
+            config,
+            places.data,
+            reading,
+            Path(places.out).expanduser() if places.out else None,
+            places.overwrite,
+            hardware.cells_at_once,
+            default_parent=Path("runs"),
         )
-        print_presentation(result.presentation)
-        print(f"\nSaved in {result.folder}", file=sys.stderr)
+        if result.folder:  # Of several processes, one writes the results.
+            print_presentation(result.presentation)
+            print(f"\nSaved in {result.folder}", file=sys.stderr)
 
-    return Command(study.name, study.about, (study.config, InputAndOutput, ReadOptions), run)
+    options = (study.config, InputAndOutput, ReadOptions, *([Hardware] if study.trains else []))
+    return Command(study.name, study.about, options, run)

@@ -3,7 +3,7 @@
 from recsys_jax.nextitem.protocol import Demand, Size
 from recsys_jax.nextitem.settings import ModelSettings
 
-_EPOCHS_TO_CONVERGE = 15
+EPOCHS_TO_CONVERGE = 15
 _COPIES_OF_WEIGHTS = 9  # Adam's moments, gradients, the best weights, and tables in passing.
 
 
@@ -19,7 +19,7 @@ def of_walking(size: Size, settings: ModelSettings, loss: str) -> Demand:
 
 def of_network(size: Size, settings: ModelSettings, loss: str) -> Demand:
     assert settings.epochs and settings.embedding_size and settings.hidden_size
-    epochs = min(settings.epochs, _EPOCHS_TO_CONVERGE) if settings.converge else settings.epochs
+    epochs = min(settings.epochs, EPOCHS_TO_CONVERGE) if settings.converge else settings.epochs
     weights = size.items * (settings.embedding_size + settings.hidden_size)
     weights += 4 * settings.hidden_size * (settings.embedding_size + settings.hidden_size)
     scored = size.items if loss == "cross_entropy" else 3 * settings.negatives

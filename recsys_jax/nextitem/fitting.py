@@ -1,5 +1,6 @@
 """The trainer of every network: epochs, stretches, checkpoints and stopping."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Mapping
@@ -13,15 +14,15 @@ from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.errors import DivergedError
 from recsys_jax.monitor import Snapshot
 from recsys_jax.nextitem import packing, stopping
+from recsys_jax.nextitem.demands import EPOCHS_TO_CONVERGE
 from recsys_jax.nextitem.network import Network, Params
 from recsys_jax.nextitem.network_scorer import NetworkScorer
 from recsys_jax.nextitem.output_layer import Chunks
 from recsys_jax.nextitem.protocol import LengthProfile, Training
 from recsys_jax.nextitem.settings import ModelSettings
-from recsys_jax.nextitem.steps import Program, Proposal, TrainState, train_stretch
+from recsys_jax.nextitem.steps import Program, Proposal, TrainState
+from recsys_jax.nextitem.together import stretch_trainer
 from recsys_jax.seeds import generator
-
-_TYPICAL_EPOCHS_TO_CONVERGE = 15
 
 
 class _Position(NamedTuple):
@@ -48,16 +49,16 @@ def restore(
 def program_for(network: Network, training: Training, profile: LengthProfile) -> Program:
     settings = training.settings
     assert settings.learning_rate is not None
-    scored = network.items if training.loss == "cross_entropy" else settings.negatives
-    return Program(
+    program = Program(
         network,
         training.loss,
-        Chunks.for_profile(profile, settings.batch_size, scored),
         settings.batch_size,
         settings.learning_rate,
         settings.negatives,
         settings.bpr_lambda,
     )
+    chunks = Chunks.for_profile(profile, settings.batch_size, program.scored)
+    return dataclasses.replace(program, chunks=chunks)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -99,34 +100,36 @@ def fit_on(
     proposal = Proposal.from_counts(sessions.item_counts(network.items))
 
     at = _starting_position(program, training, held_out)
-    order = None
-    while at.step < settings.epochs * steps_an_epoch:
-        if stopping.has_converged(at.record, steps_an_epoch):
-            break
-        epoch, first = divmod(at.step, steps_an_epoch)
-        if order is None or not first:
-            order = epoch_order(len(sessions), settings.batch_size, training.seed, epoch)
-        chosen = order[first : first + stretch]
-        padded = np.pad(chosen, ((0, stretch - len(chosen)), (0, 0)), constant_values=-1)
-        batches = packing.pack_steps(sessions, padded, lanes)
-        state, loss = train_stretch(
-            program, at.state, batches, len(chosen), training.seed, proposal
-        )
-        if not math.isfinite(loss):
-            raise DivergedError(f"the loss turned {float(loss)} in epoch {epoch + 1}")
-        at = at._replace(state=state, step=at.step + len(chosen))
-        if held_out is not None and at.step % steps_an_epoch == 0:
-            at = _judged(at, network, held_out)
-        epochs_done = at.step / steps_an_epoch
-        done = epochs_done / settings.epochs
-        if held_out is not None:
-            done = max(done, 1 - math.exp(-2 * epochs_done / _TYPICAL_EPOCHS_TO_CONVERGE))
-        training.monitor.update(done, functools.partial(_snapshot, at))
+    order_of = functools.lru_cache(1)(
+        functools.partial(epoch_order, len(sessions), settings.batch_size, training.seed)
+    )
+    with stretch_trainer(program, lanes, training.monitor.gathering) as train:
+        while at.step < settings.epochs * steps_an_epoch:
+            if stopping.has_converged(at.record, steps_an_epoch):
+                break
+            epoch, first = divmod(at.step, steps_an_epoch)
+            chosen = order_of(epoch)[first : first + stretch]
+            padding = (0, stretch - len(chosen)), (0, 0)
+            padded = np.pad(chosen, padding, constant_values=packing.NO_SESSION)
+            batches = packing.pack_steps(sessions, padded, lanes)
+            state, loss = train(at.state, batches, len(chosen), training.seed, proposal)
+            if not math.isfinite(loss):
+                raise DivergedError(f"the loss turned {float(loss)} in epoch {epoch + 1}")
+            at = at._replace(state=state, step=at.step + len(chosen))
+            if held_out is not None and at.step % steps_an_epoch == 0:
+                at = _judged(at, network, held_out)
+            done = _share_done(at.step / steps_an_epoch, settings.epochs, held_out is not None)
+            training.monitor.update(done, functools.partial(_snapshot, at))
 
     params = at.best or at.state.params
     if not all(np.isfinite(value).all() for value in params.values()):
         raise DivergedError("the weights are not finite after the last step")
     return NetworkScorer(network, params)
+
+
+def _share_done(epochs: float, most: int, converging: bool) -> float:
+    """When training to convergence the end is unknown, so this is a guess that keeps rising."""
+    return max(epochs / most, converging * (1 - math.exp(-2 * epochs / EPOCHS_TO_CONVERGE)))
 
 
 def _starting_position(

@@ -64,7 +64,7 @@ class Scored(NamedTuple):
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def summed_loss(
     rule: Rule,
-    chunks: Chunks,
+    chunks: Chunks | None,
     features: jax.Array,
     target_scores: jax.Array,
     scored: Scored,
@@ -77,7 +77,7 @@ def summed_loss(
 
 def _loss_and_gradients(
     rule: Rule,
-    chunks: Chunks,
+    chunks: Chunks | None,
     features: jax.Array,
     target_scores: jax.Array,
     scored: Scored,
@@ -85,7 +85,7 @@ def _loss_and_gradients(
     count: jax.Array,
 ) -> tuple[jax.Array, tuple]:
     places = len(targets)
-    spare = max(chunks.grain, chunks.largest - places)
+    spare = max(chunks.grain, chunks.largest - places) if chunks else 0
     features = jnp.pad(features, ((0, spare), (0, 0)))
     target_scores = jnp.pad(target_scores, (0, spare))
     targets = jnp.pad(targets, (0, spare), constant_values=NO_TARGET)
@@ -110,16 +110,20 @@ def _loss_and_gradients(
             d_some_table if d_table is None else d_table + d_some_table,
         )
 
-    first, further = chunks.plan(count)
-    blank = jax.tree.map(jnp.zeros_like, (count, features[0, 0], features, target_scores))
-    branches = [functools.partial(add_chunk, size) for size in chunks.first_sizes]
-    carry = jax.lax.switch(first, branches, (*blank, None))
-    carry = jax.lax.fori_loop(0, further, lambda _, c: add_chunk(chunks.further_size, c), carry)
+    blank = jax.tree.map(jnp.zeros_like, (features[0, 0], features, target_scores))
+    carry = (0, *blank, None)
+    if chunks is None:
+        carry = add_chunk(places, carry)
+    else:
+        (first, further), size = chunks.plan(count), chunks.further_size
+        branches = [functools.partial(add_chunk, size) for size in chunks.first_sizes]
+        carry = jax.lax.switch(first, branches, carry)
+        carry = jax.lax.fori_loop(0, further, lambda _, so_far: add_chunk(size, so_far), carry)
     _, total, d_features, d_target_scores, d_table = carry
     return total, (d_features[:places], d_target_scores[:places], d_table)
 
 
-def _scale_gradients(_: Rule, __: Chunks, gradients: tuple, d_total: jax.Array) -> tuple:
+def _scale_gradients(_: Rule, __: Chunks | None, gradients: tuple, d_total: jax.Array) -> tuple:
     d_features, d_target_scores, d_table = (d_total * gradient for gradient in gradients)
     return d_features, d_target_scores, Scored(d_table, None), None, None
 

@@ -4,6 +4,7 @@ Shapes: C carts, V items, F features. Items come first, as the products are fast
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -32,15 +33,19 @@ def ranking_table(table: jax.Array, bias: jax.Array) -> jax.Array:
     return jnp.pad(jnp.column_stack([table, bias]), ((0, -len(table) % BLOCK), (0, 0)))
 
 
-def _scores(table: jax.Array, features: jax.Array) -> jax.Array:
-    features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
-    return jnp.matmul(table, features.T, precision=PRECISION)
-
-
-def _barred(table: jax.Array, allowed: jax.Array) -> jax.Array:
-    """Items that are not allowed, and the padding, get the lowest bias there is."""
+def _scorer(table: jax.Array, allowed: jax.Array, carts: int) -> Callable[[jax.Array], jax.Array]:
+    """From features [C, F] to scores [V, C], the lowest there is for items that are barred."""
     allowed = jnp.pad(allowed, (0, len(table) - len(allowed)))
-    return table.at[:, -1].set(jnp.where(allowed, table[:, -1], jnp.finfo(table.dtype).min))
+    lowest = jnp.finfo(table.dtype).min
+    if carts > 1:  # Barring through the bias copies the table once, and spares every chunk a pass.
+        table = table.at[:, -1].set(jnp.where(allowed, table[:, -1], lowest))
+
+    def score(features: jax.Array) -> jax.Array:
+        features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
+        scores = jnp.matmul(table, features.T, precision=PRECISION)
+        return scores if carts > 1 else jnp.where(allowed[:, None], scores, lowest)
+
+    return score
 
 
 @functools.partial(jax.jit, static_argnames="k")
@@ -48,10 +53,10 @@ def best_items(
     table: jax.Array, allowed: jax.Array, features: jax.Array, chunks: jax.Array, k: int
 ) -> tuple[jax.Array, jax.Array]:
     """Items and scores [N, C, k] for the first `chunks` of `features` [N, C, F]."""
-    table = _barred(table, allowed)
+    score = _scorer(table, allowed, features.shape[1])
 
     def rank_chunk(index: jax.Array, found: tuple) -> tuple:
-        best = top_k(_scores(table, features[index]), k)
+        best = top_k(score(features[index]), k)
         return tuple(all_.at[index].set(one) for all_, one in zip(found, best, strict=True))
 
     shape = (*features.shape[:2], k)
@@ -64,10 +69,10 @@ def standing(
     table: jax.Array, allowed: jax.Array, features: jax.Array, chunks: jax.Array, items: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Each cart's log normaliser, and the rank of its one item in `items` [N, C]."""
-    table = _barred(table, allowed)
+    score = _scorer(table, allowed, features.shape[1])
 
     def measure_chunk(index: jax.Array, found: tuple) -> tuple:
-        scores = _scores(table, features[index])
+        scores = score(features[index])
         own = scores[items[index], jnp.arange(scores.shape[1])]
         measured = jax.nn.logsumexp(scores, axis=0), (scores >= own).astype(table.dtype).sum(axis=0)
         return tuple(all_.at[index].set(one) for all_, one in zip(found, measured, strict=True))

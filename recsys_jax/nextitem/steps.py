@@ -24,11 +24,16 @@ class Program:
 
     network: Network
     loss: str
-    chunks: Chunks
     batch_size: int
     learning_rate: float
     negatives: int
     bpr_lambda: float
+    chunks: Chunks | None = None  # Without them, one chunk covers all the lanes.
+
+    @property
+    def scored(self) -> int:
+        """The items that a step scores."""
+        return self.network.items if self.loss == "cross_entropy" else self.negatives
 
     @property
     def optimiser(self) -> optax.GradientTransformation:
@@ -92,6 +97,26 @@ def _draw(
     return losses.sampled_softmax, drawn, jnp.log(program.negatives * proposal.shares[drawn])
 
 
+def take_step(
+    program: Program,
+    batches: Batch,
+    seed: jax.Array,
+    proposal: Proposal,
+    index: jax.Array,
+    carry: tuple[TrainState, jax.Array],
+) -> tuple[TrainState, jax.Array]:
+    """One step of Adam on `batches[index]`. `carry` is the state and the sum of the losses."""
+    state, total = carry
+    batch = jax.tree.map(lambda stacked: stacked[index], batches)
+    key = jax.random.fold_in(jax.random.key(seed), optax.tree.get(state.optimiser, "count"))
+    with jax.default_matmul_precision(PRECISION):
+        loss, gradients = jax.value_and_grad(batch_loss, 1)(
+            program, state.params, batch, key, proposal
+        )
+    updates, optimiser = program.optimiser.update(gradients, state.optimiser)
+    return TrainState(optax.apply_updates(state.params, updates), optimiser), total + loss
+
+
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def train_stretch(
     program: Program,
@@ -102,16 +127,5 @@ def train_stretch(
     proposal: Proposal,
 ) -> tuple[TrainState, jax.Array]:
     """Takes the first `steps` of the stacked batches, and returns the sum of their losses."""
-
-    def step(index: jax.Array, carry: tuple[TrainState, jax.Array]) -> tuple[TrainState, jax.Array]:
-        state, total = carry
-        batch = jax.tree.map(lambda stacked: stacked[index], batches)
-        key = jax.random.fold_in(jax.random.key(seed), optax.tree.get(state.optimiser, "count"))
-        loss, gradients = jax.value_and_grad(batch_loss, 1)(
-            program, state.params, batch, key, proposal
-        )
-        updates, optimiser = program.optimiser.update(gradients, state.optimiser)
-        return TrainState(optax.apply_updates(state.params, updates), optimiser), total + loss
-
-    with jax.default_matmul_precision(PRECISION):
-        return jax.lax.fori_loop(0, steps, step, (state, jnp.zeros((), jnp.float32)))
+    step = functools.partial(take_step, program, batches, seed, proposal)
+    return jax.lax.fori_loop(0, steps, step, (state, jnp.zeros((), jnp.float32)))

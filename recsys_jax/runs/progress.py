@@ -22,12 +22,15 @@ class Progress:
         self._done: dict[str, float] = {}
         self._inherited: dict[str, float] = {}
         self._finished = 0
+        self._warmed_up: float | None = None
         self._started = self._last_line = time.monotonic()
         self._lock = threading.Lock()
 
     def advance(self, key: str, done: float, resumed: bool = False) -> None:
         with self._lock:
-            if resumed:  # Work from before this run says nothing about its speed.
+            if self._warmed_up is None and done:
+                self._warmed_up, resumed = time.monotonic(), True
+            if resumed:  # Compiling, and work from before this run, say nothing about its speed.
                 self._inherited.setdefault(key, done)
             self._done[key] = done
 
@@ -45,8 +48,9 @@ class Progress:
         total, elapsed = sum(self._costs.values()), time.monotonic() - self._started
         finished, cells = (self._already_done + n for n in (self._finished, len(self._costs)))
         text = f"{finished} of {cells} cells, {done / (total or 1):.0%}, {duration(elapsed)} so far"
-        if finished < cells and done > inherited:
-            text += f", about {duration(elapsed * (total - done) / (done - inherited))} left"
+        working = time.monotonic() - (self._warmed_up or self._started)
+        if finished < cells and done > inherited and working > 1:
+            text += f", about {duration(working * (total - done) / (done - inherited))} left"
         return text
 
     def show(self, last: bool = False) -> None:

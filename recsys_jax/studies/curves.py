@@ -108,6 +108,7 @@ def mean_tables(curves: Sequence[Curve]) -> list[Table]:
     rows: dict[str, list[dict[str, Any]]] = {}
     for curve in curves:
         means = {name: curve.mean(name) for name in METRICS}
+        means["seconds"] = np.ma.masked_invalid(curve.mean("seconds").round()).astype(int).tolist()
         rows.setdefault(curve.market, []).extend(
             {"model": curve.method.label, "fraction": f"{100 * fraction:.3g}%"}
             | {"sessions": sessions, **{name: mean[index] for name, mean in means.items()}}

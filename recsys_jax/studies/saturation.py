@@ -34,8 +34,7 @@ class SaturationConfig(session_inputs.EvaluationConfig):
     )
     losses: tuple[str, ...] = option(
         (),
-        "Each network is trained with each loss. By default cross_entropy, or sampled_softmax "
-        f"above {trials.LARGE_CATALOGUE:,} items.",
+        f"Each network is trained with each loss. {trials.DEFAULT_LOSS}",
         choices=LOSSES,
     )
     fractions: tuple[float, ...] = option(

@@ -1,7 +1,8 @@
 """The cell that next-item studies share: fit a model on some sessions, and score it on others."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from recsys_jax.nextitem import metrics
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Demand, LengthProfile, Model, Scorer, Size, Training
 from recsys_jax.options import settings_of
+from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Cell
 from recsys_jax.seeds import digest, seed_of
 from recsys_jax.studies.session_inputs import EvaluationConfig, SessionConfig
 
 NO_LOSS = "none"
 LARGE_CATALOGUE = 100_000
+DEFAULT_LOSS = f"By default cross_entropy, or sampled_softmax above {LARGE_CATALOGUE:,} items."
 _TRAINING_SHARE = 0.97  # Of a cell's progress. The rest is evaluation.
 
 
@@ -80,6 +82,19 @@ class Corpus:
         """Over all the market's sessions: its catalogue and its popularity."""
         return self.data.sessions.take(self.data.sessions_in(market)).item_counts(self.items)
 
+    def cell(
+        self,
+        method: Method,
+        config: SessionConfig,
+        chosen: np.ndarray,
+        identity: dict[str, Any],
+        compute: Callable[[Monitor], Outcome],
+    ) -> Cell:
+        """A cell that fits `method` on the chosen sessions."""
+        shared = method.identity(config) | {"data": self.fingerprint}
+        family = digest(shared) if method.model.is_network else ""
+        return Cell(shared | identity, compute, *method.demand(self.size(chosen), config), family)
+
     def fit(
         self,
         method: Method,
@@ -104,7 +119,7 @@ class Corpus:
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Trial:
-    """Its outcome has each metric, and `hits` for each validation session.
+    """Its outcome has each metric, `hits` for each validation session, and the fit's `seconds`.
 
     The arrays are indices of the corpus's sessions. Recommendations keep to `market`'s catalogue.
     """
@@ -119,9 +134,8 @@ class Trial:
     start: Mapping[str, np.ndarray] | None = None  # The `arrays()` of a scorer to fine-tune.
 
     def cell(self) -> Cell:
-        identity = self.method.identity(self.config) | {
+        identity = {
             "cell": "trial",
-            "data": self.corpus.fingerprint,
             "seed": self.config.seed,
             "market": self.market,
             "repeat": self.repeat,
@@ -129,8 +143,7 @@ class Trial:
             "sessions": digest(self.training, self.validation),
             "start": self.start and digest(*(self.start[name] for name in sorted(self.start))),
         }
-        demand = self.method.demand(self.corpus.size(self.training), self.config)
-        return Cell(identity, self._compute, demand.seconds, demand.memory)
+        return self.corpus.cell(self.method, self.config, self.training, identity, self._compute)
 
     def _compute(self, monitor: Monitor) -> Outcome:
         corpus, config, method = self.corpus, self.config, self.method
@@ -141,14 +154,17 @@ class Trial:
         if self.start and method.model.restore:
             start = method.model.restore(self.start, method.model.settings_from(config))
         fitting = Stage(monitor, "fit", 0, _TRAINING_SHARE)
+        began = time.monotonic()
+        scorer = corpus.fit(method, config, self.training, seed, fitting, start)
+        seconds = time.monotonic() - began
         evaluation = metrics.evaluate(
-            corpus.fit(method, config, self.training, seed, fitting, start),
+            scorer,
             corpus.data.sessions.take(self.validation),
             corpus.item_counts(self.market),
             config.k,
             Stage(monitor, "evaluate", _TRAINING_SHARE, 1),
         )
-        return {**evaluation.metrics, "hits": evaluation.hits}
+        return {**evaluation.metrics, "hits": evaluation.hits, "seconds": seconds}
 
 
 def fit_cell(
@@ -160,9 +176,8 @@ def fit_cell(
     def compute(monitor: Monitor) -> Outcome:
         return prefixed("scorer/", corpus.fit(method, config, chosen, seed, monitor).arrays())
 
-    identity = {"cell": "fit", "data": corpus.fingerprint, "sessions": digest(chosen), "seed": seed}
-    demand = method.demand(corpus.size(chosen), config)
-    return Cell(method.identity(config) | identity, compute, demand.seconds, demand.memory)
+    identity = {"cell": "fit", "sessions": digest(chosen), "seed": seed}
+    return corpus.cell(method, config, chosen, identity, compute)
 
 
 def fitted_arrays(outcome: Outcome) -> dict[str, np.ndarray]:

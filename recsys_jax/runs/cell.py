@@ -1,0 +1,29 @@
+"""The unit of work of every study."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from recsys_jax.monitor import Monitor
+from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.seeds import digest
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cell:
+    """A piece of work whose outcome depends on `identity` alone.
+
+    `identity` holds JSON values: the data's fingerprint, and every setting that matters.
+    If `compute` raises `DivergedError`, the outcome is `{"diverged": message}`.
+    """
+
+    identity: Mapping[str, Any]
+    compute: Callable[[Monitor], Outcome]
+    cost: float = 1.0  # Relative to the other cells: it orders them and tells the time left.
+    memory: float = 0.0  # Bytes. Fewer cells run at once if they would not fit.
+    family: str = ""  # Cells of one family share compiled shapes, and can train under one vmap.
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(dict(self.identity))[:32]
