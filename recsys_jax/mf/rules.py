@@ -17,8 +17,7 @@ IDBD_THETA = 0.002
 SMD_THETA = 0.005
 SMD_DECAY = 0.9
 
-DAMPING_HISTORY = 0.7
-DAMPING_PARTNER = 1.5
+DAMPING_FULL_AT_RATE = 0.07
 DAMPING_CARRIED = 0.2
 
 # A NamedTuple of equally shaped arrays, the first of which is `weight`.
@@ -137,10 +136,12 @@ def _damped_update(own: DampedState, partner: DampedState, step: Step) -> Damped
     """SGD whose rate falls as a parameter gathers evidence, as in recursive least squares.
 
     A row with a thousand ratings gains only noise from a large rate, while a row with five needs
-    it. The partner's squared length keeps any one step from overshooting its rating.
+    it. That damping fades at small rates, where it would only slow the busy rows. The partner's
+    squared length keeps any one step from overshooting its rating.
     """
     curvature = own.curvature + partner.weight**2
-    damping = DAMPING_HISTORY * curvature + DAMPING_PARTNER * step.total + step.regularization
+    strength = jnp.minimum(1, (step.rate / DAMPING_FULL_AT_RATE) ** 2)
+    damping = strength * curvature + step.total + step.regularization
     rate = step.rate / (1 + step.rate * damping)
     return DampedState(own.weight + rate * descent(own, partner, step), curvature)
 

@@ -24,6 +24,8 @@ from recsys_jax.mf.rules import Rule
 _STRETCHES = 4
 _SHORTEST_STRETCH = 20_000
 _SCORED_TOGETHER = 256
+# Tables larger than a typical last-level cache are read this many ratings ahead.
+_CACHE_BYTES, _READ_AHEAD, _FLOATS_A_CACHE_LINE = 32e6, 5, 16
 
 
 def _read(array: jax.Array, index: jax.Array) -> jax.Array:
@@ -32,6 +34,14 @@ def _read(array: jax.Array, index: jax.Array) -> jax.Array:
 
 def _write(array: jax.Array, row: jax.Array, index: jax.Array) -> jax.Array:
     return lax.dynamic_update_index_in_dim(array, row, index, 0, allow_negative_indices=False)
+
+
+def _fetch(tables: Tables, user: jax.Array, item: jax.Array) -> jax.Array:
+    """Touches every cache line of a rating's rows, since XLA has no prefetch instruction."""
+    rows = [_read(table, user) for table in tables.users]
+    rows += [_read(table, item) for table in tables.items]
+    places = [*range(0, len(rows[0]), _FLOATS_A_CACHE_LINE), len(rows[0]) - 1]
+    return functools.reduce(jnp.add, [row[at : at + 1] for row in rows for at in places])
 
 
 def train_stretch(
@@ -46,11 +56,13 @@ def train_stretch(
     rule: Rule,
     parts: int,
     watch: bool,
-) -> tuple[Tables, jax.Array]:
+) -> tuple[Tables, jax.Array, jax.Array]:
     """Applies the fold's training ratings span[0] to span[1].
 
     With `watch` it also sums their squared errors, which slows it when there are many lanes.
+    The last result means nothing. It only keeps XLA from removing the reads ahead.
     """
+    uncached = sum(table.nbytes for table in jax.tree.leaves(tables)) > _CACHE_BYTES
 
     def rating(count: jax.Array) -> list[jax.Array]:
         # Stepping over the held-out positions lets all folds share one copy of the ratings.
@@ -64,24 +76,20 @@ def train_stretch(
 
     def step(count: jax.Array, carry: tuple) -> tuple:
         # Writing first and reading afterwards keeps XLA from copying a table for each rating.
-        tables, (user_row, item_row, error), (user, item, _), following, squares = carry
+        tables, (user_row, item_row, error), (user, item, _), following, squares, fetched = carry
         tables = Tables(
             jax.tree.map(lambda table, row: _write(table, row, user), tables.users, user_row),
             jax.tree.map(lambda table, row: _write(table, row, item), tables.items, item_row),
         )
         rows = prepare(tables, *following)
-        return (
-            tables,
-            rows,
-            following,
-            rating(count + 2),
-            squares.add(error**2) if watch else squares,
-        )
+        squares = squares.add(error**2) if watch else squares
+        fetched = _fetch(tables, *rating(count + _READ_AHEAD)[:2]) if uncached else fetched
+        return tables, rows, following, rating(count + 2), squares, fetched
 
     first, second = rating(span[0]), rating(span[0] + 1)
-    start = tables, prepare(tables, *first), first, second, Sum.zero(len(rates))
-    tables, *_, squares = lax.fori_loop(span[0], span[1], step, start)
-    return tables, squares.total
+    start = tables, prepare(tables, *first), first, second, Sum.zero(len(rates)), rates[:1]
+    tables, *_, squares, fetched = lax.fori_loop(span[0], span[1], step, start)
+    return tables, squares.total, fetched
 
 
 def score_held_out(
@@ -190,7 +198,7 @@ class SequentialDriver:
         return EpochTotals(trained, scored, _run_chains([*stages, finish], self._folds.count))
 
     def _train(self, fold: int, rates: np.ndarray, span: np.ndarray) -> np.ndarray:
-        self._tables[fold], squares = train_kernel(
+        self._tables[fold], squares, _ = train_kernel(
             self._tables[fold],
             self._shuffled,
             span.astype(np.uint32),

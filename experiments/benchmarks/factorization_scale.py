@@ -1,0 +1,61 @@
+"""Time and peak memory of the 19-beta sweep as the data grows. All of the data is simulated.
+
+python experiments/benchmarks/factorization_scale.py [--epochs=2] [--amazon]
+"""
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from absl import app, flags
+
+from recsys_jax import devices
+from recsys_jax.mf.folds import HIGHEST, LOWEST, Folds, Ratings, Scale
+from recsys_jax.mf.settings import PAPER_BETAS, FactorOptions
+
+_EPOCHS = flags.DEFINE_integer("epochs", 2, "Epochs to time.", lower_bound=1)
+_AMAZON = flags.DEFINE_bool("amazon", False, "Also the shape of the paper's Amazon set.")
+
+# Users, items and ratings.
+_ML_1M, _TEN_TIMES = (6_040, 3_706, 1_000_000), (6_040, 3_706, 10_000_000)
+_ML_10M, _AMAZON_SHAPE = (69_878, 10_677, 10_000_000), (2_146_276, 1_231_018, 5_744_088)
+
+
+def _measure(users: int, items: int, size: int, epochs: int) -> tuple[float, float, int]:
+    """Wall and CPU seconds, and peak bytes. Uniform pairs are the hardest case for a cache."""
+    from recsys_jax.mf.training import sweep
+
+    devices.configure_process()
+    rng = np.random.default_rng(0)
+    pairs = (rng.integers(rows, size=size, dtype=np.int32) for rows in (users, items))
+    ratings = Ratings(next(pairs), next(pairs), LOWEST + 4 * rng.random(size, np.float32))
+    folds = Folds(ratings, 5, 5, users, items, Scale(LOWEST, HIGHEST), seed=0)
+    if (users, items, size) != _AMAZON_SHAPE:  # There, compiling is lost in the total.
+        sweep(folds, PAPER_BETAS, FactorOptions(max_epochs=1))
+    started, cpu_started = time.perf_counter(), time.process_time()
+    sweep(folds, PAPER_BETAS, FactorOptions(max_epochs=epochs, stop_tolerance=HIGHEST))
+    wall, cpu = time.perf_counter() - started, time.process_time() - cpu_started
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return wall, cpu, peak if sys.platform == "darwin" else 1024 * peak
+
+
+def main(_: Sequence[str]) -> None:
+    print("    users      items     ratings  seconds  times  by CPU  peak MB")
+    first = None
+    for shape in [_ML_1M, _TEN_TIMES, _ML_10M] + [_AMAZON_SHAPE] * _AMAZON.value:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            wall, cpu, peak = pool.submit(_measure, *shape, _EPOCHS.value).result()
+        first = first or (wall, cpu)
+        print(
+            f"{shape[0]:9,}{shape[1]:11,}{shape[2]:12,}{wall:9.1f}{wall / first[0]:7.1f}"
+            f"{cpu / first[1]:8.1f}{peak / 1e6:9,.0f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    app.run(main)
