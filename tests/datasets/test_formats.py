@@ -271,3 +271,22 @@ def test_real_samples(real_data, name, counts):
 def test_real_retailrocket(real_data, read):
     data = read(real_data / "native" / "retailrocket-events.csv", session_column="visitorid")
     assert tuple(data.summary().values())[2:] == (7, 14, 12)
+
+
+def test_json_lines_read_alike_with_and_without_a_blank_line(read, items):
+    """A blank line sends a block down the slow path."""
+    flat = [{"session": 1, "item": 7.0, "time": "2024-01-02"}, {"session": 1, "item": 8.5}]
+    otto = [{"session": 3, "events": [{"aid": 5, "ts": 2, "type": "a"}, {"aid": 6, "ts": 1}]}]
+    huge = [{"session": 1, "item": item} for item in (2**53, 2**53 + 1, 0.5)]
+    expected = ["7", "8.5"], ["6", "5"], [str(2**53), str(2**53 + 1), "0.5"]
+    for rows, ids in zip((flat, otto, huge), expected, strict=True):
+        text = "".join(json.dumps(row) + "\n" for row in rows)
+        assert items(text) == [ids]
+        assert read(text).fingerprint() == read("\n" + text).fingerprint()
+    with pytest.raises(InputError, match=r"line 5,001.*--encoding"):
+        read(b'{"session":1,"item":"a"}\n' * 5000 + b'{"session":1,"item":"\xe9"}\n')
+
+
+def test_a_bad_rating_on_the_first_line_does_not_make_it_a_header(ratings):
+    with pytest.raises(InputError, match="line 1: 'x'"):
+        ratings("1 2 x\n1 3 4\n1 4 4\n")

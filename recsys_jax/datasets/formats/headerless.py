@@ -57,11 +57,11 @@ def _recognises(file: DataFile, options: ReadOptions) -> bool:
     if _by_number(options):
         return True
     _, width, rows, _ = shape_of(file.sample)
-    rated = [
-        len(row) >= width >= 3 and not any(row[width:]) and bool(_NUMBER.fullmatch(row[2]))
-        for row in rows
-    ]
-    return bool(rows) and rated[0] and sum(rated) >= 0.65 * len(rows)
+    even = [row for row in rows if len(row) >= width >= 3 and not any(row[width:])]
+    rated = [row for row in even if _NUMBER.fullmatch(row[2])]
+    if not rated or len(even) < 0.65 * len(rows) or 2 * len(rated) < len(even):
+        return False
+    return rows[0] in rated or all(cell.isdecimal() for cell in rows[0][:2])  # so no header
 
 
 def without_comments(data: bytes) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from recsys_jax.datasets.formats.table import (
@@ -62,7 +63,13 @@ def parsed_at_once(block: Block, schema: pa.Schema | None = None) -> pa.RecordBa
         )
     except pa.ArrowException:  # a broken line, or numbers among text
         return None
-    return table.combine_chunks().to_batches()[0] if len(table) == lines else None
+    floats = (column for column in table.columns if pa.types.is_floating(column.type))
+    rounded = any((pc.max(pc.abs(column)).as_py() or 0) >= 2**53 for column in floats)
+    return (
+        None
+        if rounded or len(table) != lines or not table.columns
+        else table.combine_chunks().to_batches()[0]
+    )
 
 
 def column(cells: list[Any], lines: Sequence[int], label: str, lists: bool = False) -> pa.Array:

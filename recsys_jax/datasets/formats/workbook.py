@@ -25,7 +25,7 @@ def _recognises(file: DataFile, options: ReadOptions) -> bool:
 
 
 def _sheet(book: Any, name: str, options: ReadOptions) -> _Sheet | None:
-    cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string", eager=True)
+    cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_arrow()
     top = [[c or "" for c in row.values()] for row in cells.slice(0, ROWS_SEARCHED).to_pylist()]
     if not any(map(any, top)):
         return None

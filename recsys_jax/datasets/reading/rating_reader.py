@@ -56,7 +56,7 @@ def _kept(rows: Rows, mask: np.ndarray, reason: str, account: Account) -> Rows:
 def _ratings(rows: Rows) -> np.ndarray:
     values, otherwise = as_numbers(rows.cells["rating"])
     if (bad := ~(np.abs(values) <= np.finfo(np.float32).max)).any():
-        problem = "is no finite number. Mend it, or drop such rows with --keep='rating~^[0-9]'."
+        problem = "is no finite number. Mend it, or drop such rows with --keep='rating~^-?[0-9]'."
         raise rows.error("rating", int(bad.argmax()), problem)
     if (unsure := values != otherwise).any():
         raise rows.error("rating", int(unsure.argmax()), AMBIGUOUS_COMMA)
