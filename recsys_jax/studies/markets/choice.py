@@ -1,0 +1,111 @@
+"""Ranks and chooses a target's sources, before any is tried and without its validation sessions."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from recsys_jax.monitor import Monitor
+from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cells import Cell, Run
+from recsys_jax.seeds import digest
+from recsys_jax.studies.markets import embedding, measures, pooling
+from recsys_jax.studies.markets.lending import Lending
+from recsys_jax.studies.markets.measures import CENTROID, FREQUENCY, OVERLAP
+from recsys_jax.studies.markets.transfer_config import TransferConfig
+from recsys_jax.studies.trials import Corpus
+
+SIMILAR_ABOVE, DISSIMILAR_BELOW = 0.85, 0.65
+PREDICTED_GAIN, SIZE = "predicted_gain", "size"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Choice:
+    """For one target in one repeat. Another repeat has other training sessions, and its own."""
+
+    target: str
+    lending: Lending
+    scores: Mapping[str, Mapping[str, float]]  # By measure, then by source. Higher is better.
+
+    def ranked_by(self, measure: str) -> list[str]:
+        """Best first. Among equals, the larger source."""
+        score, size = self.scores[measure], self.scores[SIZE]
+        return sorted(score, key=lambda source: (-score[source], -size[source], source))
+
+    @property
+    def ranking(self) -> list[str]:
+        return self.ranked_by(PREDICTED_GAIN)
+
+    @property
+    def measure(self) -> str:
+        """What tells a similar source from a dissimilar one."""
+        return CENTROID if CENTROID in self.scores else FREQUENCY.name
+
+    @property
+    def pair(self) -> list[str]:
+        """The paper's B and C: the nearest and, if there is another, the farthest source.
+
+        Noise alone makes a small source look far. So the farthest needs half as many sessions as
+        the target, or as the second largest source if that is fewer.
+        """
+        size, ranked = self.scores[SIZE], self.ranked_by(self.measure)
+        related = [source for source in ranked if self.scores[OVERLAP.name][source]] or ranked
+        largest = sorted(size[source] for source in related)[-2:]
+        least = min(len(self.lending.lent[self.target]), *largest) / 2
+        nearest = next(s for s in related if size[s] >= min(least, measures.LARGE_ENOUGH))
+        return [nearest, *[s for s in related if size[s] >= least and s != nearest][-1:]]
+
+    @property
+    def thresholds_met(self) -> bool | None:
+        """None without the centroid, for which the paper sets them."""
+        if self.measure != CENTROID:
+            return None
+        nearest, farthest = (self.scores[CENTROID][self.pair[end]] for end in (0, -1))
+        return nearest > SIMILAR_ABOVE and farthest < DISSIMILAR_BELOW
+
+
+def sources_of(target: str, config: TransferConfig, markets: Sequence[str]) -> list[str]:
+    return [market for market in config.sources or markets if market != target]
+
+
+def choose(corpus: Corpus, config: TransferConfig, run: Run) -> list[Choice]:
+    """For each target, each repeat's."""
+    markets = corpus.data.markets
+    lendings = [Lending.of(corpus.data, config, repeat) for repeat in range(config.repeats)]
+    tables: Sequence[np.ndarray | None] = [None] * config.repeats
+    if config.centroid:
+        training = [lending.together(markets) for lending in lendings]
+        tables = embedding.embeddings(corpus, config, training, run)
+    run.say("Ranking the sources.")
+    planned = [(target, lending) for target in config.target for lending in lendings]
+    outcomes = run.compute(
+        [_cell(corpus, config, target, one, tables[one.repeat]) for target, one in planned]
+    )
+    return [
+        Choice(target, lending, outcome["scores"])
+        for (target, lending), outcome in zip(planned, outcomes, strict=True)
+    ]
+
+
+def _cell(
+    corpus: Corpus, config: TransferConfig, target: str, lending: Lending, table: np.ndarray | None
+) -> Cell:
+    names = sources_of(target, config, corpus.data.markets)
+    used = len(lending.splits[target].fraction(config.all_fractions[-1]))
+
+    def compute(monitor: Monitor) -> Outcome:
+        own, *sources = (corpus.data.sessions.take(lending.lent[name]) for name in (target, *names))
+        scores = {PREDICTED_GAIN: pooling.predicted_gains(own, used, sources, config.k, monitor)}
+        # Without resamples, all sessions are cheap to count, and the overlap is then exact.
+        whole = [
+            dataclasses.replace(m, sample_size=len(corpus.data.sessions))
+            for m in measures.WITHOUT_TRAINING
+        ]
+        for measure in whole if table is None else [measures.centroid(table), *whole]:
+            scores[measure.name] = measures.similarities(measure, own, sources)
+        scores[SIZE] = np.array([len(source) for source in sources])
+        return {"scores": {m: dict(zip(names, v.tolist(), strict=True)) for m, v in scores.items()}}
+
+    identity = {"cell": "choice", "data": corpus.fingerprint, "sources": names, "k": config.k}
+    sessions = digest(*(lending.lent[name] for name in (target, *names)), used)
+    return Cell(identity | {"sessions": sessions, "embedding": digest(table)}, compute)

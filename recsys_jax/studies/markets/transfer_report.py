@@ -1,0 +1,221 @@
+"""The tables and words of the study `transfer`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.nextitem.metrics import METRICS
+from recsys_jax.studies import curves
+from recsys_jax.studies.markets import measures, transfer_figures
+from recsys_jax.studies.markets.attempts import Attempt, Setting, name_of_all
+from recsys_jax.studies.markets.choice import PREDICTED_GAIN, SIZE, Choice
+from recsys_jax.studies.markets.gains import Gain, Gains, judge_measures, paired_gains
+from recsys_jax.studies.markets.transfer_config import (
+    BORROWING,
+    FINE_TUNED,
+    OWN,
+    SOURCE_ONLY,
+    TransferConfig,
+)
+from recsys_jax.studies.result import Presentation, Result, Table
+
+_SCHEMA = pa.schema(
+    [(name, pa.string()) for name in ("target", "source", "strategy", "model")]
+    + [("repeat", pa.int64()), ("fraction", pa.float64()), ("sessions", pa.int64())]
+    + [(name, pa.float64()) for name in (*METRICS, "gain", "gain_low", "gain_high")]
+    + [("source_sessions", pa.int64()), ("status", pa.string())]
+)
+_NOTES = (
+    "predicted_gain is what pooling the whole source adds to markov_last, cross-validated within "
+    "the target's training sessions. size is the source's number of sessions.",
+    "A gain is over the same model on the target's own sessions. Its 95% interval is paired, from "
+    "resampling validation sessions, and leaves out the luck of a network's training.",
+    "The best of several measured gains is a little flattered by having been picked.",
+)
+
+
+def result(
+    config: TransferConfig,
+    data: SessionData,
+    choices: Sequence[Choice],
+    attempts: Sequence[Attempt],
+) -> Result:
+    by_repeat = [
+        paired_gains([a for a in attempts if a.trial.repeat == repeat], config.seed)
+        for repeat in range(config.repeats)
+    ]
+    gains = paired_gains(attempts, config.seed) if config.repeats > 1 else by_repeat[0]
+    models = list(dict.fromkeys(attempt.setting.model for attempt in attempts))
+    largest, firsts = _at_largest_fractions(gains), choices[:: config.repeats]
+    answer: list[str] = []
+    tables, judged = [], []
+    for first in firsts:
+        repeats = [choice for choice in choices if choice.target == first.target]
+        verdicts = [
+            row
+            for model in models
+            for row in judge_measures(repeats, by_repeat, model, config.all_fractions[-1])
+        ]
+        judged += verdicts
+        tables += _tables(config, first, largest, verdicts)
+        answer.append(_advice(first))
+        for model in models:
+            answer += _papers_test(first, model, by_repeat[0], config.repeats)
+            answer += _practical_test(first.target, model, largest, name_of_all(data.markets))
+    notes = [note for name, note in measures.NOTES.items() if name in firsts[0].scores]
+    tuned = {a.setting.model for a in attempts if a.setting.strategy == FINE_TUNED}
+    if FINE_TUNED in config.strategies and (untuned := [m for m in models if m not in tuned]):
+        notes.append(f"fine_tuned has a meaning only for networks, not for {', '.join(untuned)}.")
+    presentation = Presentation(
+        title="Which market to borrow data from",
+        answer=answer,
+        data=[data.summary()],
+        tables=tables,
+        figures=list(transfer_figures.figures(config, choices, attempts, gains)),
+        notes=[curves.metric_notes(config.k)[0], *notes, *_NOTES],
+    )
+    summary = {
+        "data": data.summary(),
+        "scale": config.scale,
+        "ranking": firsts[0].ranking,
+        "rankings": {first.target: first.ranking for first in firsts},
+        "choices": [_described(choice) for choice in choices],
+        "gains": [s._asdict() | g._asdict() | {"verdict": g.verdict} for s, g in gains.items()],
+        "measures": judged,
+    }
+    return Result(_results_table(config, attempts, by_repeat), summary, presentation)
+
+
+def _results_table(
+    config: TransferConfig, attempts: Sequence[Attempt], by_repeat: Sequence[Gains]
+) -> pa.Table:
+    rows = []
+    for attempt in attempts:
+        setting, repeat, outcome = attempt.setting, attempt.trial.repeat, attempt.outcome
+        wanted = OWN in config.strategies and setting.fraction in config.all_fractions
+        if setting.strategy == OWN and not wanted:
+            continue
+        row = setting._asdict() | {name: outcome.get(name) for name in METRICS}
+        row |= {"repeat": repeat, "sessions": attempt.sessions}
+        row |= {"source_sessions": len(attempt.borrowed)}
+        if gain := by_repeat[repeat].get(setting):
+            row |= {"gain": gain.gain, "gain_low": gain.low, "gain_high": gain.high}
+        rows.append(row | {"status": "diverged" if "diverged" in outcome else "ok"})
+    return pa.Table.from_pylist(rows, _SCHEMA)
+
+
+def _source_rows(choice: Choice) -> list[dict[str, Any]]:
+    return [
+        {"source": source} | {name: score[source] for name, score in choice.scores.items()}
+        for source in choice.ranking
+    ]
+
+
+def _described(choice: Choice) -> dict[str, Any]:
+    similar, *dissimilar = choice.pair
+    return {
+        "target": choice.target,
+        "repeat": choice.lending.repeat,
+        "sources": _source_rows(choice),
+        "similar": similar,
+        "dissimilar": next(iter(dissimilar), None),
+        "chosen_by": choice.measure,
+        "thresholds_met": choice.thresholds_met,
+    }
+
+
+def _at_largest_fractions(gains: Gains) -> dict[Setting, Gain]:
+    """A source's fractions are tried in rising order, so its last one stays."""
+    return dict({setting[:-1]: (setting, gain) for setting, gain in gains.items()}.values())
+
+
+def _tables(
+    config: TransferConfig, choice: Choice, gains: Gains, judged: Sequence[dict[str, Any]]
+) -> list[Table]:
+    target, several = choice.target, config.repeats > 1
+    measured = [
+        {"model": setting.model, "strategy": setting.strategy, "source": setting.source}
+        | ({"repeats": gain.repeats} if several else {})
+        | {"fraction": f"{100 * setting.fraction:.3g}%", "sessions": gain.sessions}
+        | {"own": gain.own_accuracy, "accuracy": gain.accuracy, "gain": _signed(gain)}
+        | {"verdict": gain.verdict}
+        for setting, gain in gains.items()
+        if setting.target == target
+    ]
+    return [
+        Table(
+            f"{target}: the sources, ranked before any was tried{' (first repeat)' * several}",
+            _source_rows(choice),
+        ),
+        Table(f"{target}: measured gains, each at its largest fraction", measured),
+        Table(
+            f"{target}: how well each measure foresaw the gains",
+            [{k.replace("_", " "): v for k, v in row.items() if k != "target"} for row in judged],
+        ),
+    ]
+
+
+def _signed(gain: Gain) -> str:
+    return f"{gain.gain:+.3f} ({gain.low:+.3f} to {gain.high:+.3f})"
+
+
+def _advice(choice: Choice) -> str:
+    first = choice.ranking[0]
+    gain, overlap, size = (
+        choice.scores[name][first] for name in (PREDICTED_GAIN, measures.OVERLAP.name, SIZE)
+    )
+    text = (
+        f"For {choice.target}, {first} ranks first, with {size:,} sessions, {overlap:.0%} of the "
+        f"target's items, and a predicted gain of {gain:+.3f}."
+    )
+    return text if gain > 0 else f"{text} So no source is expected to help."
+
+
+def _papers_test(choice: Choice, model: str, gains: Gains, repeats: int) -> Iterator[str]:
+    """At the largest size that both the similar and the dissimilar source can fill."""
+    if len(choice.pair) < 2:
+        return
+    similar, dissimilar = choice.pair
+    both = [
+        (gain, gains[other])
+        for setting, gain in gains.items()
+        if setting[:-1] == (choice.target, similar, SOURCE_ONLY, model)
+        and (other := setting._replace(source=dissimilar)) in gains
+    ]
+    if both:
+        near, far = both[-1]
+        agrees = "as" if near.accuracy > far.accuracy else "which is not what"
+        yield (
+            f"In {choice.target}{' (first repeat)' * (repeats > 1)}, {model} reaches "
+            f"{near.own_accuracy:.3f} from {near.sessions:,} of the market's own sessions. As many "
+            f"from the more similar {similar} give {near.accuracy:.3f}, and from the less similar "
+            f"{dissimilar} {far.accuracy:.3f}, {agrees} the paper expects."
+        )
+
+
+def _practical_test(target: str, model: str, gains: Gains, everyone: str) -> Iterator[str]:
+    tried = {
+        setting: gain
+        for setting, gain in gains.items()
+        if (setting.target, setting.model) == (target, model) and setting.strategy in BORROWING
+    }
+    if not tried:
+        return
+
+    def named(setting: Setting) -> str:
+        source = "all sources" if setting.source == everyone else setting.source
+        return f"{setting.strategy} with {source}"
+
+    if helping := [setting for setting, gain in tried.items() if gain.verdict == "helps"]:
+        best = max(helping, key=lambda setting: tried[setting].gain)
+        gain = tried[best]
+        yield (
+            f"Borrowing helps {model} in {target}: {named(best)} lifts accuracy from "
+            f"{gain.own_accuracy:.3f} to {gain.accuracy:.3f}, by {_signed(gain)}."
+        )
+    else:
+        yield f"No borrowing that was tried clearly helps {model} in {target}."
+    if hurting := [f"{named(s)}, {_signed(g)}" for s, g in tried.items() if g.verdict == "hurts"]:
+        yield f"Borrowing hurts {model} in {target}: {'; '.join(hurting)}."
