@@ -12,13 +12,13 @@ from recsys_jax.errors import InputError
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def configure_process(cache: Path) -> None:
+def configure_process(cache: Path | None = None) -> None:
     """Settings for a process that is ours alone. Call it before JAX first computes."""
     import jax
 
     # Each worker thread then runs its own cell, instead of queueing behind the others.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    if cache and jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # With nowhere to keep programs, they are compiled anew.
             (cache / "compiled").mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))

@@ -91,7 +91,8 @@ def _checked(field: dataclasses.Field, element: type, value: Any) -> Any:
             raise InputError(f"{field.name} cannot take {value!r}.")
     elif element in _KINDS:
         accepted, words = _KINDS[element]
-        if not isinstance(value, accepted) or (element is float and not math.isfinite(value)):
+        right_type: bool = isinstance(value, accepted)
+        if not right_type or (element is float and not math.isfinite(value)):
             raise InputError(f"--{field.name} takes {words}, not {value!r}.")
         value = element(value)
     choices, bounds = field.metadata["choices"], field.metadata["bounds"]

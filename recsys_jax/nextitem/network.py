@@ -24,6 +24,12 @@ class Network(nn.Module):
         """Features [T, L, F] of the cart that ends at each position. `key` turns dropout on."""
         raise NotImplementedError
 
+    @nn.nowrap
+    def features(self, params: Params, lanes: Lanes, key: jax.Array | None = None) -> jax.Array:
+        """[T * L, F]."""
+        features: Any = self.apply({"params": params}, lanes, key)
+        return features.reshape(lanes.items.size, -1)
+
     @staticmethod
     def output_layer(params: Params) -> tuple[jax.Array, jax.Array]:
         """The table [V, F] and the bias [V]."""

@@ -21,8 +21,7 @@ _CHUNKS_A_CALL, _CARTS_A_CHUNK = 64, 64
 @functools.partial(jax.jit, static_argnums=0)
 def lane_features(network: Network, params: Params, lanes: Lanes) -> jax.Array:
     with jax.default_matmul_precision(PRECISION):
-        features = network.apply({"params": params}, lanes)
-    return features.reshape(lanes.items.size, -1)
+        return network.features(params, lanes)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -36,8 +36,11 @@ class Chunks(NamedTuple):
     def for_profile(cls, profile: LengthProfile, batch_size: int, scored: int) -> "Chunks":
         typical, most = profile.mean * batch_size, max(64, _MOST_SCORES // scored)
         grain = 2 ** int(math.log2(max(1, min(typical / 4, most / _SIZES, 128))))
-        heavy = typical + 1.5 * math.sqrt(batch_size) * profile.deviation
-        return cls(grain, grain * max(_SIZES, round(min(heavy, most) / grain)))
+        spread = math.sqrt(batch_size) * profile.deviation
+        # Up to a heavy step, unless the smallest size would then be too large for a light one.
+        heavy, light = typical + 1.5 * spread, typical - 0.5 * spread
+        grains = min(round(min(heavy, most) / grain), int(light / grain) + _SIZES - 1)
+        return cls(grain, grain * max(_SIZES, grains))
 
     @property
     def first_sizes(self) -> range:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.monitor import UNMONITORED, Monitor
 from recsys_jax.nextitem.carts import Carts, Ranking
 from recsys_jax.nextitem.settings import ModelSettings
+
+MOST_EPOCHS = 200  # When training to convergence.
 
 
 class Scorer(Protocol):
@@ -65,7 +67,7 @@ class Model:
     fit: Callable[[Training], Scorer]
     demand: Callable[[Size, ModelSettings, str], Demand]
     restore: Callable[[Mapping[str, np.ndarray], ModelSettings], Scorer] | None = None
-    defaults: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     is_network: bool = False  # It takes a loss and the settings, and can be fine-tuned.
 
     def settings_from(self, settings: ModelSettings) -> ModelSettings:
@@ -77,6 +79,3 @@ class Model:
         if settings.epochs is None and filled["converge"]:
             filled["epochs"] = MOST_EPOCHS
         return ModelSettings(**filled)
-
-
-MOST_EPOCHS = 200

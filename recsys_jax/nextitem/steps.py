@@ -64,10 +64,10 @@ def batch_loss(
 ) -> jax.Array:
     """The sum over the step's targets, divided by the batch size even when the step is short."""
     network, (dropout_key, negatives_key) = program.network, jax.random.split(key)
-    features = network.apply({"params": params}, batch.lanes, dropout_key)
-    features = features.reshape(len(batch.slots), -1)[batch.slots]
+    features = network.features(params, batch.lanes, dropout_key)[batch.slots]
     table, bias = network.output_layer(params)
     target_scores = (features * table[batch.targets]).sum(axis=1) + bias[batch.targets]
+    rule: losses.Rule
     if program.loss == "cross_entropy":
         rule, items = losses.cross_entropy, jnp.arange(network.items)
     else:

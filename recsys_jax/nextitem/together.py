@@ -51,7 +51,7 @@ def _serve(program: Program, width: int, requests: Sequence[tuple]) -> list[tupl
     stacked = jax.tree.map(lambda *parts: np.stack(parts), *batches)
     stacked = stacked._replace(lanes=stacked.lanes._replace(depth=stacked.lanes.depth.max(axis=0)))
     states, losses = train_together(
-        program, states, stacked, np.int32(steps), np.int32(seeds), proposals
+        program, states, stacked, np.array(steps, np.int32), np.array(seeds, np.int32), proposals
     )
     return list(zip(states, np.asarray(losses), strict=True))[: len(requests)]
 

@@ -125,6 +125,6 @@ def _draw_heat_map(axes: Axes, panel: HeatMap) -> None:
     axes.set_yticks(range(len(labels)), labels)
     for (row, column), value in np.ndenumerate(values):
         if np.isfinite(value):
-            ink = "white" if image.norm(value) > 0.6 else "black"
+            ink = "white" if np.asarray(image.norm(value)) > 0.6 else "black"
             axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=ink, size=8)
     axes.figure.colorbar(image, ax=axes, label=_literal(panel.scale_label), shrink=0.7)

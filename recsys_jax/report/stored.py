@@ -46,4 +46,5 @@ def read_presentation(path: Path) -> Presentation:
 def _panel(stored: dict[str, Any]) -> Curves | HeatMap:
     if "series" not in stored:
         return HeatMap(**stored)
-    return Curves(**stored | {"series": [Series(**series) for series in stored["series"]]})
+    stored["series"] = [Series(**series) for series in stored["series"]]
+    return Curves(**stored)

@@ -24,7 +24,7 @@ class CellStore:
         self._folder = run_folder and run_folder / "cells"
 
     def outcome(self, key: str) -> Outcome | None:
-        return self._folder and _read(self._folder / f"{key}.npz")
+        return _read(self._folder / f"{key}.npz") if self._folder else None
 
     def outcome_of_sibling(self, key: str) -> Outcome | None:
         """The same cell, finished by a run in a folder beside this one."""
@@ -37,7 +37,7 @@ class CellStore:
             (self._folder / f"{key}.checkpoint.npz").unlink(missing_ok=True)
 
     def checkpoint(self, key: str) -> Outcome | None:
-        return self._folder and _read(self._folder / f"{key}.checkpoint.npz")
+        return _read(self._folder / f"{key}.checkpoint.npz") if self._folder else None
 
     def save_checkpoint(self, key: str, snapshot: Mapping[str, np.ndarray]) -> None:
         if self._folder:

@@ -81,8 +81,8 @@ def _learn(
     return jax.lax.scan(step, (weights, moments), (batches, rates))[0]
 
 
-def fit(examples: Examples, recipe: Recipe, rng: np.random.Generator) -> Weights:
-    count, _, width = examples.features.shape
+def initial(width: int, recipe: Recipe, rng: np.random.Generator) -> tuple[Weights, Any]:
+    """Weights that leave the prior as it is, and Adam's moments."""
     start = {
         "hidden": rng.normal(0, width**-0.5, (width, recipe.hidden)),
         "hidden_bias": np.zeros(recipe.hidden),
@@ -91,7 +91,12 @@ def fit(examples: Examples, recipe: Recipe, rng: np.random.Generator) -> Weights
         "bias": np.zeros(()),
     }
     weights = {name: jnp.array(value.astype(np.float32)) for name, value in start.items()}
-    moments = optax.scale_by_adam().init(weights)
+    return weights, optax.scale_by_adam().init(weights)
+
+
+def fit(examples: Examples, recipe: Recipe, rng: np.random.Generator) -> Weights:
+    count, _, width = examples.features.shape
+    weights, moments = initial(width, recipe, rng)
     steps = np.clip(recipe.epochs * count / _CARTS_A_STEP, 200, recipe.most_steps)
     shape = (math.ceil(steps / _STEPS_A_CALL), _STEPS_A_CALL)
     rates = np.linspace(recipe.learning_rate, 0, math.prod(shape), dtype=np.float32).reshape(shape)

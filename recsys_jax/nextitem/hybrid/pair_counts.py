@@ -40,7 +40,9 @@ class PairCounts(NamedTuple):
         pair_keys = _distinct(np.concatenate([keys for keys, _, _ in tallies]))
         pairs = np.zeros((len(pair_keys) + 1, len(PAIR_KINDS)), np.float32)
         for keys, times, weights in tallies:
-            pairs[np.searchsorted(pair_keys, keys)] += np.outer(times, np.float32(weights))
+            pairs[np.searchsorted(pair_keys, keys)] += np.outer(
+                times, np.array(weights, np.float32)
+            )
         a, b, c = (items[firsts[1] + step] for step in range(3))
         triple_keys, triples = np.unique(
             np.searchsorted(pair_keys, a * size + b) * size + c, return_counts=True

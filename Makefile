@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?= --market=sweden
+
+.PHONY: run test lint matrix
+
+run: $(VENV)/.base
+	$(VENV)/bin/python experiments/saturation.py $(ARGS)
+
+test: $(VENV)/.test
+	$(VENV)/bin/python -m pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/.lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+matrix:
+	bash .ci/matrix
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet -e .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
+	$(VENV)/bin/python -m pip install --quiet -e ".[$*]"
+	touch $@

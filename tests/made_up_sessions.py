@@ -1,0 +1,67 @@
+"""Small sessions and models for tests. They share shapes, so that little is compiled."""
+
+import functools
+
+import jax
+import numpy as np
+
+from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.nextitem import fitting
+from recsys_jax.nextitem.models import MODELS
+from recsys_jax.nextitem.protocol import LengthProfile, Training
+from recsys_jax.nextitem.settings import ModelSettings
+
+ITEMS = 40
+PROFILE = LengthProfile(3.5, 2.0)
+SMALL = {"embedding_size": 6, "hidden_size": 8, "batch_size": 16}
+
+
+def random_sessions(seed, count, longest=8, items=ITEMS):
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(2, longest + 1, count)
+    return Sessions.from_lengths(rng.integers(items, size=lengths.sum()), lengths)
+
+
+def counting_sessions(seed, count, noise=0.2):
+    """Mostly, the next item is the last one plus three."""
+    rng = np.random.default_rng(seed)
+    lists = [[rng.integers(ITEMS)] for _ in range(count)]
+    for session in lists:
+        for _ in range(rng.integers(1, 7)):
+            session.append(
+                rng.integers(ITEMS) if rng.random() < noise else (session[-1] + 3) % ITEMS
+            )
+    return Sessions.from_lists(lists)
+
+
+def training_for(model, sessions, settings=None, **others):
+    chosen = ModelSettings(**SMALL | {"epochs": 4, "learning_rate": 0.03} | (settings or {}))
+    settings = MODELS[model].settings_from(chosen)
+    return Training(
+        sessions=sessions, catalogue_size=ITEMS, settings=settings, profile=PROFILE, **others
+    )
+
+
+@functools.cache
+def fitted(model):
+    return MODELS[model].fit(training_for(model, counting_sessions(0, 400)))
+
+
+def random_params(program, seed):
+    """Unlike initial weights, no bias is zero."""
+    rng = np.random.default_rng(seed)
+    shapes = jax.eval_shape(functools.partial(fitting.initial_state, program), 0).params
+    return {name: rng.normal(0, 0.5, a.shape).astype(np.float32) for name, a in shapes.items()}
+
+
+def write_csv(path, sessions, market=None, name=lambda item: f"i{item}"):
+    rows = [
+        ",".join([f"s{session}", name(item), *([market] if market else [])])
+        for session, item in zip(sessions.session_of_events(), sessions.items, strict=True)
+    ]
+    header = "session_id,item_id,market" if market else "session_id,item_id"
+    path.write_text("\n".join([header, *rows]) + "\n")
+    return path
+
+
+SMALL_FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]

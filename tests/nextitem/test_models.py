@@ -1,0 +1,215 @@
+"""What holds for every model, and for the trainer that the networks share."""
+
+import collections
+import itertools
+import threading
+
+import chex
+import jax
+import numpy as np
+import pytest
+import reference_networks as reference
+from made_up_sessions import ITEMS, counting_sessions, fitted, random_sessions, training_for
+
+from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.errors import DivergedError
+from recsys_jax.gathering import Gathering
+from recsys_jax.monitor import Monitor
+from recsys_jax.nextitem import metrics, steps, stopping, together
+from recsys_jax.nextitem.carts import Carts
+from recsys_jax.nextitem.hybrid.pair_counts import WINDOW, PairCounts
+from recsys_jax.nextitem.models import MODELS
+
+EVERYTHING = np.ones(ITEMS, bool)
+NETWORKS = [name for name, model in MODELS.items() if model.is_network]
+
+
+def fit(name, sessions, settings=None, **others):
+    return MODELS[name].fit(training_for(name, sessions, settings, **others))
+
+
+def accuracy(scorer, sessions, k=4):
+    return metrics.evaluate(scorer, sessions, np.ones(ITEMS, int), k).metrics["accuracy"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_prediction_sees_its_target_or_anything_later(name):
+    sessions = counting_sessions(1, 30)
+    carts = Carts.before_targets(sessions)
+    alone = Carts.whole(Sessions.from_lists(list(carts)))
+    together, apart = (fitted(name).rank(asked, 5, EVERYTHING) for asked in (carts, alone))
+    np.testing.assert_allclose(together.scores, apart.scores, rtol=1e-4, atol=1e-5)
+    assert accuracy(fitted(name), random_sessions(2, 300)) < 0.15  # Chance is 0.1.
+
+
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"popularity"}))
+def test_a_plain_pattern_is_learned(name):
+    assert accuracy(fitted(name), counting_sessions(1, 200)) > 0.6
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_short_list_is_the_top_of_the_whole_ranking_of_allowed_items(name):
+    carts, allowed = Carts.before_targets(counting_sessions(3, 10)), np.arange(ITEMS) % 4 > 0
+    short, whole = (fitted(name).rank(carts, k, allowed) for k in (5, allowed.sum()))
+    np.testing.assert_array_equal(short.items, whole.items[:, :5])
+    assert (np.sort(whole.items) == np.flatnonzero(allowed)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "slow"), [("lstm", reference.lstm_scores), ("gru", reference.gru_scores)]
+)
+def test_a_network_ranks_by_its_equations(name, slow):
+    carts = Carts.before_targets(random_sessions(4, 6, longest=64))
+    expected = np.array([slow(fitted(name).params, cart)[-1] for cart in carts])
+    for asked, rows in ((carts, expected), (carts.take(slice(7, 8)), expected[7:8])):
+        items, scores = fitted(name).rank(asked, 5, EVERYTHING)
+        np.testing.assert_allclose(scores, -np.sort(-rows)[:, :5], atol=1e-4)
+        np.testing.assert_allclose(scores, np.take_along_axis(rows, items, 1), atol=1e-4)
+
+
+def test_the_hybrid_gives_a_distribution_over_the_whole_catalogue():
+    carts = Carts.before_targets(counting_sessions(5, 10))
+    scores = fitted("hybrid").rank(carts, ITEMS, EVERYTHING).scores
+    np.testing.assert_allclose(scores.sum(axis=1), 1, atol=2e-3)
+
+
+def test_the_hybrid_learns_repeats_that_counts_between_items_cannot_see():
+    def there_and_back(seed, count):
+        pairs = np.random.default_rng(seed).integers(ITEMS, size=(count, 2))
+        return Sessions.from_lists([[a, b, a, b, a] for a, b in pairs])
+
+    assert accuracy(fit("hybrid", there_and_back(0, 60)), there_and_back(1, 100), k=1) > 0.7
+
+
+def test_the_hybrid_does_not_trust_counts_that_only_memorise():
+    sessions = random_sessions(6, 60)
+    carts = Carts.before_targets(random_sessions(7, 50))
+    assert np.median(fit("hybrid", sessions).rank(carts, 5, EVERYTHING).scores[:, 0]) < 0.1
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_one_short_session_is_enough_to_fit(name):
+    ranking = fit(name, Sessions.from_lists([[3, 4]])).rank(
+        Carts.before_targets(counting_sessions(1, 5)), 5, EVERYTHING
+    )
+    assert np.isfinite(ranking.scores).all()
+
+
+def test_pair_counts_match_plain_loops():
+    sessions = random_sessions(8, 40, longest=12, items=9)
+    pairs, triples = np.zeros((9, 9, 4)), collections.Counter()
+    for session in map(sessions.__getitem__, range(len(sessions))):
+        triples.update(zip(session, session[1:], session[2:], strict=False))
+        for (i, a), (j, b) in itertools.permutations(enumerate(session), 2):
+            if abs(j - i) <= WINDOW:
+                pairs[a, b] += [j - i == 1, j - i == 2, j - i == -1, 1 / abs(j - i)]
+    counts = PairCounts.of(sessions, 9)
+    np.testing.assert_allclose(
+        counts.pairs[counts.pair_rows(*np.indices((9, 9)))], pairs, rtol=1e-5
+    )
+    expected = [triples[key] for key in np.ndindex(9, 9, 9)]
+    assert list(counts.triple_counts(*np.indices((9, 9, 9)).reshape(3, -1))) == expected
+
+
+class Recorder(Monitor):
+    def __init__(self, restored=None):
+        self.restored, self.snapshots = restored, []
+
+    def restore(self):
+        return self.restored
+
+    def update(self, done, snapshot=None):
+        if snapshot:
+            self.snapshots.append({name: array.copy() for name, array in snapshot().items()})
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_going_on_from_a_checkpoint_gives_the_weights_of_an_unbroken_fit(name):
+    sessions, unbroken = counting_sessions(0, 2500), Recorder()
+    expected = fit(name, sessions, {"epochs": 2}, monitor=unbroken).arrays()
+    assert len(unbroken.snapshots) == 4  # Two stretches an epoch.
+    for taken in (1, 2, 4):
+        resumed = Recorder(unbroken.snapshots[taken - 1])
+        found = fit(name, sessions, {"epochs": 2}, monitor=resumed).arrays()
+        chex.assert_trees_all_equal(found, expected)
+        assert len(resumed.snapshots) == 4 - taken
+
+
+def test_convergence_stops_early_and_keeps_the_best_weights():
+    sessions, seen = counting_sessions(0, 200, noise=0.6), Recorder()
+    scorer = fit("gru", sessions, {"epochs": 200}, monitor=seen)
+    gains = [snapshot[".record.gain"] for snapshot in seen.snapshots]
+    assert 3 < len(gains) < 100
+    trained_on, held_out = stopping.set_aside(sessions, 0)
+    assert (len(trained_on), len(held_out)) == (180, 20)
+    assert stopping.judge(scorer, held_out)[1] == max(gains)
+    last = seen.snapshots[-1][".state.params['embedding']"]
+    assert not np.array_equal(last, scorer.params["embedding"])
+
+
+def test_defaults_are_the_papers_for_the_lstm_and_convergence_for_the_others():
+    settings = type(training_for("lstm", None).settings)
+    lstm = MODELS["lstm"].settings_from(settings())
+    assert (lstm.epochs, lstm.converge, lstm.embedding_size, lstm.hidden_size) == (
+        25,
+        False,
+        20,
+        50,
+    )
+    assert (lstm.batch_size, lstm.learning_rate, lstm.dropout, lstm.negatives) == (
+        64,
+        1e-3,
+        0,
+        1024,
+    )
+    assert MODELS["lstm"].settings_from(settings(converge=True)).epochs == 200
+    assert all(MODELS[name].settings_from(settings()).converge for name in ("gru", "hybrid"))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_fine_tuning_starts_from_the_given_fit_and_leaves_it_whole(name):
+    before, few = fitted(name).arrays(), counting_sessions(9, 3)
+    tuned, cold = (fit(name, few, {"epochs": 1}, start=s) for s in (fitted(name), None))
+    test = counting_sessions(1, 200)
+    assert accuracy(tuned, test) > accuracy(cold, test) + 0.2
+    chex.assert_trees_all_equal(fitted(name).arrays(), before)
+
+
+def test_a_loss_that_turns_nan_is_reported():
+    with pytest.raises(DivergedError, match="epoch 1"):
+        fit("lstm", counting_sessions(0, 400), {"learning_rate": 1e38})
+
+
+def test_all_fractions_and_seeds_share_one_compiled_program():
+    fitted("lstm")
+    compiled = steps.train_stretch._cache_size()
+    for count in (5, 150, 900):
+        fit("lstm", counting_sessions(count, count), {"epochs": 1}, seed=count)
+    assert steps.train_stretch._cache_size() == compiled
+
+
+@pytest.mark.parametrize(("name", "loss"), [("lstm", "cross_entropy"), ("gru", "bpr")])
+def test_cells_trained_under_vmap_match_cells_trained_alone(name, loss, monkeypatch):
+    sizes, found, monitor, companies = (20, 90, 200), {}, Monitor(), []
+    monitor.gathering, serve = Gathering(4), together._serve
+    monkeypatch.setattr(together, "_serve", lambda *a: companies.append(len(a[2])) or serve(*a))
+
+    def train(count, monitor):
+        settings = {"epochs": 2, "learning_rate": 0.003, "negatives": 16}
+        sessions = counting_sessions(count, count)
+        return fit(name, sessions, settings, seed=count, loss=loss, monitor=monitor).params
+
+    threads = [
+        threading.Thread(target=lambda n=n: found.update({n: train(n, monitor)})) for n in sizes
+    ]
+    with monitor.gathering.member():  # Holds the first call back until all three have asked.
+        for thread in threads:
+            thread.start()
+        while len(monitor.gathering._waiting) < len(sizes) and all(t.is_alive() for t in threads):
+            threads[0].join(0.05)
+    for thread in threads:
+        thread.join()
+    assert companies[0] == 3
+    for count in sizes:
+        chex.assert_trees_all_close(found[count], train(count, Monitor()), atol=2e-4)
+    chex.assert_trees_all_equal(jax.device_get(train(90, monitor)), jax.device_get(found[90]))
