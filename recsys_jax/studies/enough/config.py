@@ -1,0 +1,80 @@
+"""The settings of `sufficiency`."""
+
+import dataclasses
+
+from recsys_jax.errors import InputError
+from recsys_jax.nextitem.models import MODELS
+from recsys_jax.nextitem.protocol import Model
+from recsys_jax.options import option
+from recsys_jax.studies.enough.reductions import CUSTOMERS, RANDOM, RECENCY, SESSIONS, TEMPORAL
+from recsys_jax.studies.session_inputs import EvaluationConfig
+
+FRACTIONS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0)
+PILOT_SIZES, PILOT_RATIO = 7, 1.5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SufficiencyConfig(EvaluationConfig):
+    market: tuple[str, ...] = option(
+        (), "The markets to study, or all. By default the data's only one, or simulated Sweden."
+    )
+    models: tuple[str | Model, ...] = option(
+        ("hybrid", "markov_last"), "Each model gets its own verdict.", choices=MODELS
+    )
+    tolerance: float = option(
+        0.05, "The share of accuracy that may be given up: 0.05 is 5% of it.", above=0, below=1
+    )
+    reduce_by: str = option(
+        SESSIONS,
+        "What is given up: random sessions, whole customers, or all but the most recent sessions.",
+        choices=(SESSIONS, CUSTOMERS, RECENCY),
+    )
+    split: str | None = option(
+        None,
+        "Validate on random sessions or on the latest. By default random, but temporal for "
+        "--reduce_by=recency.",
+        choices=(RANDOM, TEMPORAL),
+    )
+    pilot: float | None = option(
+        None,
+        "Train on no more than this share of the sessions, such as 0.3, and forecast the accuracy "
+        "on all of them.",
+        above=0,
+        below=1,
+    )
+    fractions: tuple[float, ...] = option(
+        (),
+        "Shares of the training sessions, to which 1 (or the pilot's share) is added. By default "
+        f"{','.join(f'{fraction:g}' for fraction in FRACTIONS)}, or with --pilot {PILOT_SIZES} "
+        f"shares that grow by a factor of {PILOT_RATIO}.",
+        above=0,
+        at_most=1,
+    )
+    repeats: int = option(
+        3, "Runs of each cell, each with a new split and new weights.", at_least=1, at_most=1000
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reduce_by == RECENCY and self.split == RANDOM:
+            raise InputError(
+                "--reduce_by=recency validates on the latest sessions, so it cannot go with "
+                "--split=random. Leave out --split."
+            )
+        if self.pilot and (largest := max(self.fractions, default=0)) > self.pilot:
+            raise InputError(
+                f"--fractions has {largest:g}, but --pilot={self.pilot:g} trains on no more than "
+                f"{self.pilot:g}. Lower --fractions, or leave one of the two out."
+            )
+
+    def filled_in(self) -> "SufficiencyConfig":
+        """With the defaults that depend on other settings."""
+        usual: tuple[float, ...] = FRACTIONS
+        if self.pilot:
+            steps = range(1, PILOT_SIZES)
+            usual = tuple(float(f"{self.pilot / PILOT_RATIO**step:.2g}") for step in steps)
+        return dataclasses.replace(
+            self,
+            split=self.split or (TEMPORAL if self.reduce_by == RECENCY else RANDOM),
+            fractions=tuple(sorted({*(self.fractions or usual), self.pilot or 1.0})),
+        )
