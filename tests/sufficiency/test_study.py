@@ -46,7 +46,8 @@ def test_a_shop_that_is_learnt_early_is_saturated():
     low, high = verdict["enough_interval"]
     assert 0.7 * high < low <= -400 * np.log(0.05) <= high
     assert verdict["at_enough"]["accuracy"] == pytest.approx(0.95, abs=0.003)
-    assert 0.4 < verdict["at_enough"]["coverage"] < 0.5
+    # The 500 validation orders ask for 400 * (1 - exp(-500 / 400)) partners, of 800 items.
+    assert verdict["at_enough"]["coverage"] == pytest.approx(0.95 * 285 / 800, abs=0.02)
 
 
 def test_a_shop_that_is_not_learnt_yet_is_still_rising():

@@ -68,8 +68,8 @@ def measure(
     validation = hits / targets - seen
     # A few sessions may agree by chance, and resampling cannot invent one that differs.
     units = len(np.unique(np.concatenate([one.units for one in repeats])))
-    unseen = rng.standard_normal((draws, len(sizes))) + 2 * rng.standard_normal((draws, 1))
-    grain = unseen * np.sqrt(seen.mean(axis=0) + 1 / units) / units
+    unseen = rng.standard_normal((draws, len(sizes))) + rng.standard_normal((draws, 1))
+    grain = 2 * unseen * np.sqrt(seen.mean(axis=0) + 1 / units) / units
     noise = validation.mean(axis=1) + _training_noise(sizes, seen, validation, rng) + grain
     return Measured(sizes, seen.mean(axis=0), np.clip(seen.mean(axis=0) + noise, 0, 1))
 
