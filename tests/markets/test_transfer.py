@@ -12,6 +12,7 @@ from recsys_jax.errors import DivergedError
 from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Training
+from recsys_jax.studies.markets.gains import Gain
 from recsys_jax.studies.transfer import STUDY, TransferConfig
 
 COUNTS = MODELS["markov_last"]
@@ -244,3 +245,9 @@ def test_unusable_input_is_refused(cli, csv_of, walks, tmp_path, first_items, fl
     status, _, message = cli("transfer", f"--data={path}", f"--out={tmp_path / 'run'}", *flags)
     assert status == 2 and cause in message
     assert not (tmp_path / "run").exists()
+
+
+def test_a_gain_too_small_to_matter_is_neither_help_nor_harm():
+    ends = [(0.0002, 0.0008), (0.0002, 0.002), (-0.002, -0.0002), (-0.002, 0.0008)]
+    verdicts = [Gain(1, 50, 0.2, 0.2, (low + high) / 2, low, high).verdict for low, high in ends]
+    assert verdicts == ["negligible", "helps", "hurts", "unclear"]

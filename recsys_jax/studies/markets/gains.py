@@ -13,6 +13,7 @@ from recsys_jax.studies.markets.choice import Choice
 from recsys_jax.studies.markets.transfer_config import BORROWING, OWN, SOURCE_ONLY
 
 SOURCES_TO_JUDGE_BY = 3
+NEGLIGIBLE = 0.001
 
 
 class Gain(NamedTuple):
@@ -28,6 +29,8 @@ class Gain(NamedTuple):
 
     @property
     def verdict(self) -> str:
+        if max(-self.low, self.high) < NEGLIGIBLE:
+            return "negligible"
         return "helps" if self.low > 0 else "hurts" if self.high < 0 else "unclear"
 
 

@@ -32,7 +32,8 @@ _NOTES = (
     "the target's training sessions. size is the source's number of sessions.",
     "A gain is over the same model on the target's own sessions. Its 95% interval is paired, from "
     "resampling validation sessions, and leaves out the luck of a network's training.",
-    "The best of several measured gains is a little flattered by having been picked.",
+    "Where many sources are tried, the best gain is a little flattered by having been picked, and "
+    "one in twenty that make no difference seems to help or hurt.",
 )
 
 
