@@ -1,0 +1,53 @@
+"""Good recommendations from less data and less compute.
+
+The names in `__all__` are the public API. All modules are private, and may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__all__ = [
+    "AdaptiveRatesConfig",
+    "BetaPredictionConfig",
+    "BetaSweepConfig",
+    "DescribeConfig",
+    "FactorizeConfig",
+    "InputError",
+    "NextItemModel",
+    "RatingModel",
+    "ReadOptions",
+    "Result",
+    "SaturationConfig",
+    "SimilarityConfig",
+    "SufficiencyConfig",
+    "TrainConfig",
+    "TransferConfig",
+    "UnknownItemsWarning",
+    "adaptive_rates",
+    "beta_prediction",
+    "beta_sweep",
+    "custom_model",
+    "describe",
+    "factorize",
+    "load_model",
+    "load_ratings",
+    "load_sessions",
+    "saturation",
+    "similarity",
+    "sufficiency",
+    "train",
+    "transfer",
+]
+
+if TYPE_CHECKING:
+    from recsys_jax.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Imports on first use, so that a command loads only what it needs."""
+        if name not in __all__:
+            raise AttributeError(f"module 'recsys_jax' has no attribute {name!r}")
+        return getattr(importlib.import_module("recsys_jax.public"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -72,7 +72,8 @@ def model_from(saved: SavedModel) -> NextItemModel | RatingModel:
 def _run(study: Study, inputs: Inputs, run: Run) -> Result:
     result = study.run(inputs.config, inputs.data, run)
     summary = {"format_version": run_folder.FORMAT_VERSION, **result.summary}
-    return dataclasses.replace(result, summary=plain(summary | {"warnings": run.warnings}))
+    summary |= {"answer": result.presentation.answer, "warnings": run.warnings}
+    return dataclasses.replace(result, summary=plain(summary))
 
 
 def _command(study: Study, config: Options, sources: Sequence[Any], reading: ReadOptions) -> str:

@@ -35,7 +35,7 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as stream:
-        stream.write(text.encode())
+        stream.write(text.encode(errors="replace"))
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -48,8 +48,19 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with path.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
-        return dict(archive)
+    """Raises `ValueError` if the file is damaged."""
+    with path.open("rb") as stream:
+        try:
+            return dict(np.load(stream, allow_pickle=False))
+        except MemoryError:
+            raise
+        except Exception as error:  # A damaged zip file raises errors of many types.
+            raise ValueError(f"{path} is damaged") from error
+
+
+def user_path(path: str | os.PathLike) -> Path:
+    """Expands a leading `~`. Unlike `Path.expanduser`, it leaves a name such as `~old` alone."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def safe_name(text: str, limit: int = 40) -> str:

@@ -13,6 +13,7 @@ class Monitor:
     """Keeps nothing. The cell runner passes one that stores snapshots and shows progress."""
 
     gathering: Gathering | None = None  # Set when the device serves several cells at once.
+    earlier_seconds = 0.0  # Spent on this computation before the snapshot that `restore` gives.
 
     def restore(self) -> Snapshot | None:
         """The last stored snapshot of this computation, if there is one."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from recsys_jax import api, devices
 from recsys_jax.datasets.cache import cache_folder
 from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.files import user_path
 from recsys_jax.options import Options, option
 from recsys_jax.runs.cluster import Hardware, connect
 from recsys_jax.studies.study import Study
@@ -50,7 +51,7 @@ def study_command(study: Study) -> Command:
             config,
             places.data,
             reading,
-            Path(places.out).expanduser() if places.out else None,
+            user_path(places.out) if places.out else None,
             places.overwrite,
             hardware.cells_at_once,
             default_parent=Path("runs"),

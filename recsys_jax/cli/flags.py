@@ -53,7 +53,8 @@ def _elements(name: str, shape: Shape, given: Sequence[str]) -> list[Any]:
     texts = []
     for text in given:
         whole = "," in text and os.path.exists(text)  # noqa: PTH110 (Path raises on long text)
-        texts += [text] if whole else next(csv.reader([text], skipinitialspace=True), [])
+        rows = [[text]] if whole else csv.reader(text.splitlines(), skipinitialspace=True)
+        texts += [cell for row in rows for cell in row]
     texts = [text.strip() for text in texts if text.strip()]
     if not texts:
         raise InputError(f"--{name} is empty. Give it a value, or leave it out.")

@@ -1,6 +1,7 @@
 """`recsys-jax NAME --flags`: the one dispatcher, behind every script in `experiments/` too."""
 
 import difflib
+import io
 import os
 import pkgutil
 import sys
@@ -31,6 +32,8 @@ _BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 def main(name: str | None = None) -> None:
     """A script passes its command's name; the installed program takes it from the arguments."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run([name, *sys.argv[1:]] if name else sys.argv[1:]))
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import dataclasses
-import io
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,8 +13,9 @@ from recsys_jax import devices
 from recsys_jax.api import model_from
 from recsys_jax.cli.command import Command
 from recsys_jax.datasets.cache import cache_folder
-from recsys_jax.datasets.csv_output import write_csv
+from recsys_jax.datasets.csv_output import without_formula_guard, write_csv
 from recsys_jax.errors import InputError, UnknownItemsWarning
+from recsys_jax.files import user_path
 from recsys_jax.options import Options, option
 from recsys_jax.runs.next_item_model import NextItemModel
 from recsys_jax.runs.saved_model import SavedModel
@@ -41,7 +41,7 @@ def _run(options: RecommendOptions) -> None:
         raise InputError("Name the model's folder with --model_dir.")
     if sum(value is not None for value in (options.items, options.carts, options.user)) != 1:
         raise InputError("Give exactly one of --items, --carts and --user.")
-    saved = SavedModel.read(Path(options.model_dir).expanduser())
+    saved = SavedModel.read(user_path(options.model_dir))
     devices.configure_process(cache_folder())
     model = model_from(saved)
     if saved.config["simulated"]:
@@ -53,7 +53,7 @@ def _run(options: RecommendOptions) -> None:
     elif options.carts is not None:
         table = pa.concat_tables(
             _for_cart(model, cart, options, f"Line {line}: ", line)
-            for line, cart in _read_carts(Path(options.carts).expanduser(), options.encoding)
+            for line, cart in _read_carts(user_path(options.carts), options.encoding)
         )
     elif options.items is not None:
         table = _for_cart(model, [i for _, ids in _carts(options.items) for i in ids], options)
@@ -81,13 +81,15 @@ def _for_cart(
 
 
 def _carts(text: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), skipinitialspace=True)
-    try:
-        for cells in reader:
-            if ids := [cell.strip() for cell in cells if cell.strip()]:
-                yield reader.line_num, ids
-    except csv.Error as error:
-        raise InputError(f"Line {reader.line_num} is not a list of ids: {error}.") from None
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            (cells,) = csv.reader([line.strip()], skipinitialspace=True, strict=True)
+        except csv.Error as error:
+            raise InputError(
+                f"Line {number} is not a list of ids: {error}. Check its quotes."
+            ) from None
+        if ids := [cell.strip() for cell in cells if cell.strip()]:
+            yield number, without_formula_guard(pa.array(ids)).to_pylist()
 
 
 def _read_carts(path: Path, encoding: str) -> list[tuple[int, list[str]]]:

@@ -2,10 +2,10 @@
 
 import dataclasses
 import sys
-from pathlib import Path
 
 from recsys_jax.cli.command import Command
 from recsys_jax.errors import InputError
+from recsys_jax.files import user_path
 from recsys_jax.options import Options, option
 from recsys_jax.report.output import build_report
 from recsys_jax.runs import folder as run_folder
@@ -21,7 +21,7 @@ def _run(options: ReportOptions) -> None:
 
     if not options.out:
         raise InputError("Name the run folder with --out.")
-    folder = Path(options.out).expanduser()
+    folder = user_path(options.out)
     run_folder.read_manifest(folder)
     with run_folder.locked(folder):
         print_presentation(build_report(folder))

@@ -11,6 +11,7 @@ from recsys_jax.datasets import limits
 from recsys_jax.datasets.catalogue import Entry
 from recsys_jax.datasets.sources import data_files, files_in, wanted_or_archives
 from recsys_jax.errors import InputError
+from recsys_jax.files import user_path
 
 CACHE_VARIABLE = "RECSYS_JAX_CACHE"
 _TIMEOUT_SECONDS = 30
@@ -18,7 +19,7 @@ _TIMEOUT_SECONDS = 30
 
 def cache_folder() -> Path:
     if given := os.environ.get(CACHE_VARIABLE):
-        return Path(given).expanduser()
+        return user_path(given)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "recsys-jax"
 
 

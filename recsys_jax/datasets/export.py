@@ -12,7 +12,7 @@ from recsys_jax.datasets.csv_output import write_csv
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import InputError
-from recsys_jax.files import atomic_write
+from recsys_jax.files import atomic_write, user_path
 
 
 def check_export_path(path: Path, sources: Sequence[Any]) -> None:
@@ -20,7 +20,7 @@ def check_export_path(path: Path, sources: Sequence[Any]) -> None:
         raise InputError(
             f"--export writes a CSV file, so give a name that ends in .csv, not {path}."
         )
-    for source in (Path(one).expanduser() for one in sources if isinstance(one, str | os.PathLike)):
+    for source in (user_path(one) for one in sources if isinstance(one, str | os.PathLike)):
         same = source.exists() and path.exists() and path.samefile(source)
         if same or source.resolve() in path.resolve().parents:
             raise InputError(f"--export would write into the data, {source}. Choose another place.")

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple, cast
 from urllib.parse import unquote
 
@@ -26,6 +26,7 @@ from recsys_jax.datasets.reading.session_reader import read_events
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.datasets.sources import data_files, name_of
 from recsys_jax.errors import InputError
+from recsys_jax.files import user_path
 
 _DEFAULTS = ReadOptions()
 
@@ -57,7 +58,7 @@ def load(source: Any, options: ReadOptions = _DEFAULTS, kind: str | None = None)
 
 
 def _load_files(source: str, options: ReadOptions, kind: str | None) -> Loaded:
-    path, entry = Path(source).expanduser(), catalogue.entry_named(source)
+    path, entry = user_path(source), catalogue.entry_named(source)
     account = Account()
     wanted: Sequence[str] = ()
     if source and path.exists():

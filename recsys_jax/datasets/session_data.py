@@ -24,6 +24,8 @@ def market_key(name: str) -> str:
 def match_markets(wanted: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
     """The known names that `wanted` means. `all` means every one."""
     by_key = {market_key(name): name for name in known}
+    if market_key(whole := ", ".join(wanted)) in by_key:  # One name that a list flag split.
+        wanted = [whole]
     found: list[str] = []
     for name in wanted:
         if market_key(name) in by_key:

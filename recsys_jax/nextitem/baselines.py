@@ -51,7 +51,8 @@ class CountScorer:
     def _rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
         size, by_popularity = len(allowed), self._least_popular_first
         used = np.minimum(carts.lengths, self.window)
-        rows = np.repeat(np.arange(len(carts)), used)
+        # With indices of another type, SciPy would convert the whole table on every call.
+        rows = np.repeat(np.arange(len(carts), dtype=self.table.indices.dtype), used)
         in_cart = carts.items[ranges(carts.stops - used, used)]
         summed = counts.count_pairs(rows, in_cart, (len(carts), size)) @ self.table
         entries = np.diff(summed.indptr)
@@ -63,8 +64,10 @@ class CountScorer:
         best = np.sort(np.partition(keys, -k, axis=1)[:, -k:], axis=1)
         # The most popular items fill a short list, unless they are on it already.
         fill = np.flatnonzero(allowed[by_popularity])[-k:]
-        listed = np.where(best < 0, -1, best % size)
-        fill = np.where((listed[:, :, None] == fill).any(axis=1), -1, fill)
+        row, place = np.nonzero((best >= 0) & (best % size >= fill[0]))
+        listed = np.searchsorted(fill, best[row, place] % size)
+        fill = np.tile(fill, (len(carts), 1))
+        fill[row, listed] = -1
         best = np.sort(np.concatenate([best, fill], axis=1), axis=1)[:, : -k - 1 : -1]
         items = by_popularity[best % size]
         share = self.popularity[items] / self.popularity.sum()

@@ -1,6 +1,7 @@
 """A user's own model, from a function that scores the whole catalogue."""
 
 import dataclasses
+import uuid
 from collections.abc import Callable
 
 import numpy as np
@@ -16,13 +17,17 @@ Score = Callable[[list[np.ndarray]], ArrayLike]
 _SCORES_AT_ONCE = 4_000_000
 
 
-def custom_model(name: str, fit: Callable[[list[np.ndarray], int, int], Score]) -> Model:
+def custom_model(
+    name: str, fit: Callable[[list[np.ndarray], int, int], Score], version: str | None = None
+) -> Model:
     """A model for the `models` of any study's config.
 
     `fit(sessions, catalogue_size, seed)` gets the training sessions, each an array of item
     indices. It returns `score(carts)`, which gives an array [carts, catalogue_size] where higher
-    is better. Several fits may run at once, in threads. A run folder knows the model by its name
-    alone, so change the name when you change the code.
+    is better. Several fits may run at once, in threads.
+
+    Nobody but you can tell whether the code has changed. So a run folder's cells are reused only
+    for this same object, or for a model with the same name and `version`.
     """
     if not name or name in MODELS:
         raise InputError(f"Give your model a name other than: {', '.join(MODELS)}.")
@@ -31,7 +36,7 @@ def custom_model(name: str, fit: Callable[[list[np.ndarray], int, int], Score]) 
         sessions = np.split(training.sessions.items, training.sessions.offsets[1:-1])
         return _DenseScorer(name, fit(sessions, training.catalogue_size, training.seed))
 
-    return Model(name, fit_scorer, demands.of_counting)
+    return Model(name, fit_scorer, demands.of_counting, version=version or uuid.uuid4().hex)
 
 
 @dataclasses.dataclass(frozen=True)

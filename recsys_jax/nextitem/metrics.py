@@ -17,7 +17,7 @@ _CARTS_AT_ONCE = 16_384
 class Predictions(NamedTuple):
     """Every next-item prediction of a validation set."""
 
-    recommended: np.ndarray  # [predictions, k]
+    shown: np.ndarray  # [items]: how often each was recommended
     ranks: np.ndarray  # [predictions]: the target's place from 1, and inf beyond k
     item_counts: np.ndarray  # [items]: in the whole market; 0 outside its catalogue
 
@@ -28,14 +28,13 @@ def accuracy(made: Predictions) -> float:
 
 def coverage(made: Predictions) -> float:
     """Equation 6."""
-    shown = np.bincount(made.recommended.ravel())
-    return float(np.count_nonzero(shown) / np.count_nonzero(made.item_counts))
+    return float(np.count_nonzero(made.shown) / np.count_nonzero(made.item_counts))
 
 
 def novelty(made: Predictions) -> float:
     """Equation 7, with the popularity of equation 1."""
     surprise = np.log(made.item_counts.max() / np.maximum(made.item_counts, 1))
-    return float(surprise[made.recommended].mean())
+    return float(np.average(surprise, weights=made.shown))
 
 
 def mrr(made: Predictions) -> float:
@@ -75,13 +74,13 @@ def evaluate(
     """Ranks the market's whole catalogue: the items whose count is not zero."""
     allowed, carts = item_counts > 0, Carts.before_targets(validation)
     listed = min(k + 1, int(allowed.sum()))
-    recommended, ranks = [], []
+    shown, ranks = np.zeros(len(allowed), np.int64), []
     for index, piece in enumerate(carts.pieces(_CARTS_AT_ONCE)):
         monitor.update(index * _CARTS_AT_ONCE / len(carts))
         ranking = scorer.rank(piece, listed, allowed)
-        recommended.append(ranking.items[:, :k])
+        shown += np.bincount(ranking.items[:, :k].ravel(), minlength=len(allowed))
         ranks.append(target_ranks(ranking, piece.items[piece.stops], k))
-    made = Predictions(np.concatenate(recommended), np.concatenate(ranks), item_counts)
+    made = Predictions(shown, np.concatenate(ranks), item_counts)
     first_predictions = validation.offsets[:-1] - np.arange(len(validation))
     hits = np.add.reduceat(np.isfinite(made.ranks), first_predictions, dtype=np.uint8)
     return Evaluation({name: metric(made) for name, metric in METRICS.items()}, hits)

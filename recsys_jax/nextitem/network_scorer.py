@@ -41,14 +41,20 @@ class NetworkScorer:
         return np.concatenate(jax.device_get(stacked))[positions]
 
     def rank_features(self, features: np.ndarray, k: int, allowed: np.ndarray) -> Ranking:
-        kernel = functools.partial(ranking.best_items, k=k)
-        return Ranking(*self._in_chunks(kernel, allowed, features))
+        kernel = functools.partial(ranking.best_items, allowed=allowed, k=k)
+        return Ranking(*self._in_chunks(kernel, features))
 
-    def standing(self, features: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each cart, the log of its softmax's normaliser, and the rank of its item."""
-        everything = np.ones(self.network.items, bool)
-        normaliser, ranks = self._in_chunks(ranking.standing, everything, features, items)
-        return normaliser, ranks
+    def rank_normalised(
+        self, features: np.ndarray, k: int, allowed: np.ndarray
+    ) -> tuple[Ranking, np.ndarray]:
+        """Also the log of each cart's softmax normaliser."""
+        kernel = functools.partial(ranking.best_items, allowed=allowed, k=k, normalised=True)
+        items, scores, normaliser = self._in_chunks(kernel, features)
+        return Ranking(items, scores), normaliser
+
+    def standing(self, carts: Carts, targets: np.ndarray) -> list[np.ndarray]:
+        """Each target's cross entropy, and its rank."""
+        return self._in_chunks(ranking.standing, self.features(carts), targets)
 
     def scores_of(self, features: np.ndarray, items: np.ndarray) -> np.ndarray:
         """The scores of `items` [carts, n] alone."""
@@ -63,16 +69,14 @@ class NetworkScorer:
     def _host_table(self) -> np.ndarray:
         return np.asarray(self._table)
 
-    def _in_chunks(
-        self, kernel: Callable[..., Any], allowed: np.ndarray, *per_cart: np.ndarray
-    ) -> list[np.ndarray]:
+    def _in_chunks(self, kernel: Callable[..., Any], *per_cart: np.ndarray) -> list[np.ndarray]:
         count = len(per_cart[0])
         shape = (1, 1) if count == 1 else (_CHUNKS_A_CALL, _CARTS_A_CHUNK)
         size, parts = shape[0] * shape[1], []
         for start in range(0, count, size):
-            features, *rest = (_padded(array[start : start + size], shape) for array in per_cart)
+            padded = (_padded(array[start : start + size], shape) for array in per_cart)
             chunks = -(-min(size, count - start) // shape[1])
-            parts.append(kernel(self._table, allowed, features, chunks, *rest))
+            parts.append(kernel(self._table, chunks, *padded))
         stacked = (np.concatenate(one) for one in zip(*jax.device_get(parts), strict=True))
         return [array.reshape(-1, *array.shape[2:])[:count] for array in stacked]
 

@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from recsys_jax.nextitem.steps import PRECISION
 
 BLOCK = 32
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 def top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
@@ -30,52 +32,64 @@ def top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
 @jax.jit
 def ranking_table(table: jax.Array, bias: jax.Array) -> jax.Array:
     """[V, F + 1] in whole blocks, with the bias as its last column."""
-    return jnp.pad(jnp.column_stack([table, bias]), ((0, -len(table) % BLOCK), (0, 0)))
+    spare = -len(table) % BLOCK
+    bias = jnp.pad(bias, (0, spare), constant_values=_LOWEST)
+    return jnp.column_stack([jnp.pad(table, ((0, spare), (0, 0))), bias])
 
 
-def _scorer(table: jax.Array, allowed: jax.Array, carts: int) -> Callable[[jax.Array], jax.Array]:
-    """From features [C, F] to scores [V, C], the lowest there is for items that are barred."""
-    allowed = jnp.pad(allowed, (0, len(table) - len(allowed)))
-    lowest = jnp.finfo(table.dtype).min
-    if carts > 1:  # Barring through the bias copies the table once, and spares every chunk a pass.
-        table = table.at[:, -1].set(jnp.where(allowed, table[:, -1], lowest))
-
-    def score(features: jax.Array) -> jax.Array:
-        features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
-        scores = jnp.matmul(table, features.T, precision=PRECISION)
-        return scores if carts > 1 else jnp.where(allowed[:, None], scores, lowest)
-
-    return score
+def _scores(table: jax.Array, features: jax.Array) -> jax.Array:
+    features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
+    return jnp.matmul(table, features.T, precision=PRECISION)
 
 
-@functools.partial(jax.jit, static_argnames="k")
+def _for_chunks(function: Callable[..., tuple], chunks: jax.Array, *stacked: jax.Array) -> tuple:
+    """`lax.map` over the first `chunks` entries only, which is a run-time number."""
+
+    def one(index: jax.Array, found: tuple) -> tuple:
+        results = function(*(array[index] for array in stacked))
+        return tuple(all_.at[index].set(new) for all_, new in zip(found, results, strict=True))
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(function), *stacked))
+    return jax.lax.fori_loop(0, chunks, one, blank)
+
+
+@functools.partial(jax.jit, static_argnames=("k", "normalised"))
 def best_items(
-    table: jax.Array, allowed: jax.Array, features: jax.Array, chunks: jax.Array, k: int
-) -> tuple[jax.Array, jax.Array]:
-    """Items and scores [N, C, k] for the first `chunks` of `features` [N, C, F]."""
-    score = _scorer(table, allowed, features.shape[1])
+    table: jax.Array,
+    chunks: jax.Array,
+    features: jax.Array,
+    allowed: jax.Array,
+    k: int,
+    normalised: bool = False,
+) -> tuple[jax.Array, ...]:
+    """The best allowed items and their scores [N, C, k], for `features` [N, C, F].
 
-    def rank_chunk(index: jax.Array, found: tuple) -> tuple:
-        best = top_k(score(features[index]), k)
-        return tuple(all_.at[index].set(one) for all_, one in zip(found, best, strict=True))
+    If `normalised`, also the log of each cart's softmax normaliser, over all items.
+    """
+    allowed = jnp.pad(allowed, (0, len(table) - len(allowed)))
+    # Barring through the bias copies the table once, and spares every chunk a pass.
+    through_bias = features.shape[1] > 1 and not normalised
+    if through_bias:
+        table = table.at[:, -1].set(jnp.where(allowed, table[:, -1], _LOWEST))
 
-    shape = (*features.shape[:2], k)
-    blank = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, table.dtype)
-    return jax.lax.fori_loop(0, chunks, rank_chunk, blank)
+    def rank(features: jax.Array) -> tuple:
+        scores = _scores(table, features)
+        best = top_k(scores if through_bias else jnp.where(allowed[:, None], scores, _LOWEST), k)
+        return (*best, jax.nn.logsumexp(scores, axis=0)) if normalised else best
+
+    return _for_chunks(rank, chunks, features)
 
 
 @jax.jit
 def standing(
-    table: jax.Array, allowed: jax.Array, features: jax.Array, chunks: jax.Array, items: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Each cart's log normaliser, and the rank of its one item in `items` [N, C]."""
-    score = _scorer(table, allowed, features.shape[1])
+    table: jax.Array, chunks: jax.Array, features: jax.Array, items: jax.Array
+) -> tuple[jax.Array, ...]:
+    """The cross entropy and the rank of each cart's one item in `items` [N, C]."""
 
-    def measure_chunk(index: jax.Array, found: tuple) -> tuple:
-        scores = score(features[index])
-        own = scores[items[index], jnp.arange(scores.shape[1])]
-        measured = jax.nn.logsumexp(scores, axis=0), (scores >= own).astype(table.dtype).sum(axis=0)
-        return tuple(all_.at[index].set(one) for all_, one in zip(found, measured, strict=True))
+    def measure(features: jax.Array, items: jax.Array) -> tuple:
+        scores = _scores(table, features)
+        own = scores[items, jnp.arange(len(items))]
+        ranks = (scores >= own).astype(scores.dtype).sum(axis=0)
+        return jax.nn.logsumexp(scores, axis=0) - own, ranks
 
-    blank = jnp.zeros(items.shape, table.dtype)
-    return jax.lax.fori_loop(0, chunks, measure_chunk, (blank, blank))
+    return _for_chunks(measure, chunks, features, items)

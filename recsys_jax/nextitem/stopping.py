@@ -34,9 +34,7 @@ def set_aside(sessions: Sessions, seed: int) -> tuple[Sessions, Sessions]:
 def judge(scorer: NetworkScorer, held_out: Sessions) -> tuple[float, float]:
     """Mean cross entropy, and mean discounted gain 1 / log2(1 + rank) with no cut-off."""
     carts = Carts.before_targets(held_out)
-    features, targets = scorer.features(carts), carts.items[carts.stops]
-    normaliser, ranks = scorer.standing(features, targets)
-    loss = normaliser - scorer.scores_of(features, targets[:, None])[:, 0]
+    loss, ranks = scorer.standing(carts, carts.items[carts.stops])
     return float(loss.mean()), float((1 / np.log2(1 + np.maximum(ranks, 1))).mean())
 
 

@@ -1,7 +1,6 @@
 """Finished cells and checkpoints on disk, each in one file named after the cell's identity."""
 
 import json
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -72,5 +71,5 @@ def _read(path: Path) -> Outcome | None:
     try:
         arrays = files.read_arrays(path)
         return _decode(arrays) if arrays.pop(_VERSION) == FORMAT_VERSION else None
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+    except (OSError, KeyError, ValueError):
         return None

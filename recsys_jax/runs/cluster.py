@@ -59,6 +59,8 @@ def connect(hardware: Hardware) -> None:
         return
     import jax
 
+    # A run on one machine need not listen on its network.
+    on_loopback = (hardware.coordinator or "").startswith(("127.", "localhost:", "[::1]"))
     jax.config.update("jax_cpu_collectives_implementation", None)
     try:
         jax.distributed.initialize(
@@ -66,7 +68,7 @@ def connect(hardware: Hardware) -> None:
             hardware.processes,
             hardware.process_id,
             cluster_detection_method="deactivate" if hardware.coordinator else None,
-            coordinator_bind_address=hardware.coordinator,
+            coordinator_bind_address=hardware.coordinator if on_loopback else None,
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
     except ValueError as error:

@@ -18,7 +18,8 @@ from recsys_jax.runs.versions import read_versioned
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
 RESULTS, SUMMARY, REPORT, PRESENTATION = "results.csv", "summary.json", "report.html", "report.json"
-_OUTPUTS = (RESULTS, SUMMARY, REPORT, PRESENTATION, saved_model.MANIFEST, saved_model.ARRAYS)
+_OUTPUTS = (RESULTS, SUMMARY, REPORT, PRESENTATION)
+_MODEL = (saved_model.MANIFEST, saved_model.ARRAYS)
 _PACKAGES = ("recsys-jax", "jax", "jaxlib", "flax", "optax", "numpy", "pyarrow", "scipy")
 
 
@@ -64,7 +65,9 @@ def claim(folder: Path, record: Mapping[str, Any], overwrite: bool, replace_own:
                     "Choose another --out, or replace its results with --overwrite."
                 )
             _remove_outputs(folder)
-    elif not overwrite and (taken := [name for name in _OUTPUTS if (folder / name).exists()]):
+    elif not overwrite and (
+        taken := [name for name in _OUTPUTS + _MODEL if (folder / name).exists()]
+    ):
         raise InputError(
             f"{folder} is not a run folder, and its {taken[0]} would be replaced. "
             "Choose another --out, or allow that with --overwrite."
@@ -93,7 +96,10 @@ def _changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
 
 
 def _remove_outputs(folder: Path) -> None:
-    """Finished cells stay: each is named after all that it depends on, so none can mix in."""
+    """Finished cells stay: each is named after all that it depends on, so none can mix in.
+
+    A saved model stays too, until a new one is ready to replace it.
+    """
     figures = []
     with contextlib.suppress(OSError, ValueError, KeyError):
         stored = json.loads((folder / PRESENTATION).read_bytes())

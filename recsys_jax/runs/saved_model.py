@@ -1,7 +1,6 @@
 """A model on disk: `model.json` (config, vocabularies, checksum) and `model.npz` (arrays)."""
 
 import dataclasses
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,6 +29,7 @@ class SavedModel:
         ids = {name: vocabulary.ids.to_pylist() for name, vocabulary in self.vocabularies.items()}
         content = {"kind": self.kind, "config": dict(self.config), "vocabularies": ids}
         checksum = _checksum(content, self.arrays)
+        folder = files.user_path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         files.write_arrays(folder / ARRAYS, self.arrays)
         files.write_json(
@@ -46,7 +46,7 @@ class SavedModel:
         manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION, _CURE)
         try:
             arrays = files.read_arrays(folder / ARRAYS)
-        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile) as error:
+        except (FileNotFoundError, ValueError) as error:
             raise InputError(f"{folder / ARRAYS} is missing or damaged. {_CURE}") from error
         content = {key: manifest.get(key) for key in ("kind", "config", "vocabularies")}
         if manifest.get("checksum") != _checksum(content, arrays):

@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from typing import Any
 
+import numpy as np
+
 from recsys_jax import devices
 from recsys_jax.errors import DivergedError
 from recsys_jax.gathering import Gathering
@@ -21,6 +23,7 @@ from recsys_jax.runs.progress import Progress
 
 CHECKPOINT_SECONDS = 20.0
 _MOST_AT_ONCE = 10
+_SECONDS = "__seconds__"
 
 
 class _StoppedError(Exception):
@@ -30,8 +33,11 @@ class _StoppedError(Exception):
 class _CellMonitor(Monitor):
     def __init__(self, key: str, store: CellStore, progress: Progress, stop: threading.Event):
         self._key, self._store, self._progress, self._stop = key, store, progress, stop
-        self._due = time.monotonic() + CHECKPOINT_SECONDS
+        self._began = time.monotonic()
+        self._due = self._began + CHECKPOINT_SECONDS
         self._restored = store.checkpoint(key)
+        if self._restored is not None:
+            self.earlier_seconds = float(self._restored.pop(_SECONDS, 0))
 
     def restore(self) -> Snapshot | None:
         return self._restored
@@ -41,7 +47,8 @@ class _CellMonitor(Monitor):
         stopping = self._stop.is_set()
         if snapshot and (stopping or time.monotonic() >= self._due):
             began = time.monotonic()
-            self._store.save_checkpoint(self._key, snapshot())
+            spent = np.array(self.earlier_seconds + began - self._began)
+            self._store.save_checkpoint(self._key, {**snapshot(), _SECONDS: spent})
             # A large model or a slow disk is saved less often, so that saving stays a small part.
             self._due = began + CHECKPOINT_SECONDS * max(1, time.monotonic() - began)
         if stopping:

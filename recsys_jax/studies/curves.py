@@ -107,8 +107,8 @@ def mean_tables(curves: Sequence[Curve]) -> list[Table]:
     """One table for each market."""
     rows: dict[str, list[dict[str, Any]]] = {}
     for curve in curves:
-        means = {name: curve.mean(name) for name in METRICS}
-        means["seconds"] = np.ma.masked_invalid(curve.mean("seconds").round()).astype(int).tolist()
+        means: dict[str, Any] = {name: curve.mean(name) for name in METRICS}
+        means["seconds"] = [round(s) if np.isfinite(s) else None for s in curve.mean("seconds")]
         rows.setdefault(curve.market, []).extend(
             {"model": curve.method.label, "fraction": f"{100 * fraction:.3g}%"}
             | {"sessions": sessions, **{name: mean[index] for name, mean in means.items()}}
@@ -118,6 +118,8 @@ def mean_tables(curves: Sequence[Curve]) -> list[Table]:
         )
     repeats = len(curves[0].points)
     averaged = f", mean of {repeats} repeats" if repeats > 1 else ""
+    if averaged and any(np.ma.is_masked(curve.values("accuracy")) for curve in curves):
+        averaged += ", less those that diverged"
     return [Table(f"Market: {market}{averaged}", some) for market, some in rows.items()]
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from recsys_jax.datasets.session_data import SessionData, match_markets
 from recsys_jax.datasets.simulated_markets import MARKETS, simulate_markets
 from recsys_jax.datasets.simulated_ratings import SHAPES, simulate_ratings
 from recsys_jax.errors import InputError
+from recsys_jax.files import user_path
 from recsys_jax.options import Options, option
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs.cells import Run
@@ -48,7 +48,7 @@ def _prepare(
     config: DescribeConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> Inputs[DescribeConfig, _Data]:
     if config.export is not None:
-        check_export_path(Path(config.export).expanduser(), sources)
+        check_export_path(user_path(config.export), sources)
     data: SessionData | RatingData
     account = None
     if sources and isinstance(sources[0], SessionData | RatingData):
@@ -79,7 +79,7 @@ def _run(config: DescribeConfig, prepared: _Data, run: Run) -> Result:
         run.warn(*checks.rating_warnings(data))
         figure, title = _rating_figure(data), "Ratings"
     if config.export is not None:
-        path = Path(config.export).expanduser()
+        path = user_path(config.export)
         if path.name == run_folder.RESULTS and (path.parent / run_folder.MANIFEST).exists():
             raise InputError(f"{path} belongs to a run folder. Give --export another name.")
         export(data, path)

@@ -51,14 +51,13 @@ def prepare(
         config, data = session_inputs.simulate(
             config, markets, lambda scale: estimated_seconds(config, markets, scale)
         )
-    data = data.only(markets)
-    for market in markets:
-        count = len(data.sessions_in(market))
-        splits.require_sessions(count, config.validation_share, min(config.fractions), market)
+    data = session_inputs.large_enough(data, markets, config.market, config, min(config.fractions))
     size = Size(len(data.sessions), data.sessions.target_count, len(data.vocabulary))
     for method in trials.methods_of(config.models, config.losses, size.items):
         trials.require_memory(method, size, config)
-    config = dataclasses.replace(config, market=markets, fractions=tuple(sorted(config.fractions)))
+    config = dataclasses.replace(
+        config, market=data.markets, fractions=tuple(sorted(config.fractions))
+    )
     return Inputs(config, data, data.fingerprint(), session_inputs.label(data))
 
 
@@ -92,6 +91,11 @@ def _plan(
 ) -> Iterator[tuple[float, trials.Trial]]:
     for market in data.markets:
         corpus = trials.Corpus(data.only([market]))
+        if config.k >= corpus.items:
+            run.warn(
+                f"{session_inputs.in_market(market)}, a list of {config.k} holds all "
+                f"{corpus.items} items, so every model is always right. Lower --k."
+            )
         for repeat in range(config.repeats):
             split = splits.random_split(
                 len(corpus.data.sessions), config.validation_share, config.seed, market, repeat

@@ -9,11 +9,11 @@ from recsys_jax.datasets import simulated_markets
 from recsys_jax.datasets.checks import session_warnings
 from recsys_jax.datasets.loading import load_sessions
 from recsys_jax.datasets.read_options import ReadOptions
-from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, match_markets
+from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, market_key, match_markets
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem.protocol import Size
 from recsys_jax.nextitem.settings import ModelSettings
-from recsys_jax.nextitem.splits import VALIDATION_SHARE
+from recsys_jax.nextitem.splits import VALIDATION_SHARE, require_sessions
 from recsys_jax.options import option
 from recsys_jax.runs.cells import Run
 
@@ -75,6 +75,32 @@ def chosen_markets(wanted: Sequence[str], real: SessionData | None) -> tuple[str
             f"{', '.join(real.markets)}."
         )
     return match_markets(wanted or real.markets, real.markets)
+
+
+def large_enough(
+    data: SessionData,
+    markets: Sequence[str],
+    named: Sequence[str],
+    config: EvaluationConfig,
+    smallest_fraction: float,
+) -> SessionData:
+    """These markets alone. One that is too small is an error if it was named, and else left out."""
+    refusals = {}
+    for market in markets:
+        try:
+            count = len(data.sessions_in(market))
+            require_sessions(count, config.validation_share, smallest_fraction, market)
+        except InputError as error:
+            refusals[market] = error
+    by_name = set(map(market_key, named))
+    for market, refusal in refusals.items():
+        if market_key(market) in by_name or len(refusals) == len(markets):
+            raise refusal
+    data = data.only([market for market in markets if market not in refusals])
+    if not refusals:
+        return data
+    left_out = f"Markets with too few sessions are left out: {', '.join(refusals)}."
+    return dataclasses.replace(data, warnings=(*data.warnings, left_out))
 
 
 def simulated_size(market: str, scale: float) -> Size:

@@ -72,14 +72,19 @@ def run(config: TrainConfig, data: SessionData, run: Run) -> Result:
         data.sessions.item_counts(corpus.items),
     )
     row = {"market": ", ".join(data.markets), "model": config.model, "loss": method.loss}
+    notes = ["No sessions were kept for validation. `saturation` measures a model's accuracy."]
+    if method.model.settings_from(config).converge:
+        notes.append(
+            "A slice of them told the network when to stop, and did not train its weights."
+        )
     presentation = Presentation(
         title="A trained next-item model",
         answer=[
-            f"{method.label} is trained on all {len(everything):,} sessions. To use it, give its "
+            f"{method.label} is fitted to {len(everything):,} sessions. To use it, give its "
             "folder to `recommend` as --model_dir."
         ],
         data=[described],
-        notes=["No sessions were kept for validation. `saturation` measures a model's accuracy."],
+        notes=notes,
     )
     results = pa.Table.from_pylist([row | {"sessions": len(everything), "items": corpus.items}])
     return Result(results, {"data": described, "scale": config.scale}, presentation, model)

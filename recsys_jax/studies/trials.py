@@ -9,6 +9,7 @@ import numpy as np
 
 from recsys_jax import devices
 from recsys_jax.datasets.session_data import SessionData, market_key
+from recsys_jax.errors import InputError
 from recsys_jax.monitor import Monitor, Stage, prefixed, within
 from recsys_jax.nextitem import metrics
 from recsys_jax.nextitem.models import MODELS
@@ -42,13 +43,16 @@ class Method:
 
     def identity(self, config: SessionConfig) -> dict[str, Any]:
         settings = settings_of(self.model.settings_from(config))
-        return {"model": self.model.name, "loss": self.loss, "settings": settings}
+        version = {"version": self.model.version} if self.model.version else {}
+        return {"model": self.model.name, "loss": self.loss, "settings": settings, **version}
 
 
 def methods_of(models: Sequence[str | Model], losses: Sequence[str], items: int) -> list[Method]:
     """Each network with each loss, and each other model once."""
     losses = losses or ["sampled_softmax" if items > LARGE_CATALOGUE else "cross_entropy"]
-    found = (MODELS[model] if isinstance(model, str) else model for model in models)
+    found = [MODELS[model] if isinstance(model, str) else model for model in models]
+    if len({model.name for model in found}) < len(found):
+        raise InputError("Two of the models have the same name. Give each its own.")
     return [
         Method(model, loss)
         for model in found
@@ -156,7 +160,7 @@ class Trial:
         fitting = Stage(monitor, "fit", 0, _TRAINING_SHARE)
         began = time.monotonic()
         scorer = corpus.fit(method, config, self.training, seed, fitting, start)
-        seconds = time.monotonic() - began
+        seconds = monitor.earlier_seconds + time.monotonic() - began
         evaluation = metrics.evaluate(
             scorer,
             corpus.data.sessions.take(self.validation),

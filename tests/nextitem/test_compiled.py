@@ -60,7 +60,7 @@ class TestMemory:
         assert scratch_bytes(steps.train_stretch, *arguments) < 3 * 500_000 * 64 * 4
 
     def test_ranking_500_000_items_holds_one_chunk_of_scores(self):
-        arguments = shape(500_000, 64), shape(500_000, dtype=bool), shape(64, 64, 63), 64
+        arguments = shape(500_000, 64), 64, shape(64, 64, 63), shape(500_000, dtype=bool)
         assert scratch_bytes(ranking.best_items, *arguments, k=5) < 4 * 500_000 * 64 * 4
 
 
@@ -81,8 +81,12 @@ def test_training_lowers_for_tpu_and_cuda_in_full_precision(name, loss):
 
 
 def test_ranking_and_mixing_lower_for_tpu_and_cuda_in_full_precision():
-    arguments = shape(320, 64), shape(300, dtype=bool), shape(4, 64, 63), 4
-    lowered_for_accelerators(ranking.best_items, *arguments, k=5)
+    arguments = shape(320, 64), 4, shape(4, 64, 63)
+    for normalised in (False, True):
+        allowed = shape(300, dtype=bool)
+        lowered_for_accelerators(
+            ranking.best_items, *arguments, allowed, k=5, normalised=normalised
+        )
     lowered_for_accelerators(ranking.standing, *arguments, shape(4, 64, dtype=np.int32))
     weights, moments = mixer.initial(9, mixer.FOR_MIXING, np.random.default_rng(0))
     batches = mixer.Examples(shape(2, 8, 5, 9), shape(2, 8, 6), shape(2, 8, dtype=np.int32))

@@ -61,8 +61,8 @@ class HybridScorer:
     def shortlist(self, carts: Carts, depth: int, allowed: np.ndarray) -> _Shortlist:
         """`network_best` lists `depth` items, if the catalogue has so many."""
         states = self.network.features(carts)
-        best = self.network.rank_features(states, min(depth, len(allowed)), allowed)
-        normaliser = self.network.standing(states, best.items[:, 0])[0][:, None]
+        best, normaliser = self.network.rank_normalised(states, min(depth, len(allowed)), allowed)
+        normaliser = normaliser[:, None]
         best = Ranking(
             np.where(best.scores > mixer.ABSENT, best.items, NO_ITEM), best.scores - normaliser
         )

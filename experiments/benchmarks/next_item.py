@@ -1,0 +1,208 @@
+"""Times the LSTM's training and ranking beside PyTorch, on the same batches and cores.
+
+python experiments/benchmarks/next_item.py [--data=FILE --market=NAME] [--steps=N]
+
+Without --data it uses simulated Sweden at full size (11,000 items). Each arrangement runs alone,
+in fresh processes, and its workers start each timed round together.
+"""
+
+import dataclasses
+import functools
+import multiprocessing
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from typing import Any, NamedTuple
+
+import numpy as np
+from absl import app, flags
+
+from recsys_jax import devices
+from recsys_jax.datasets.loading import load_sessions
+from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.datasets.simulated_markets import simulate_markets
+from recsys_jax.errors import InputError
+from recsys_jax.studies.session_inputs import chosen_markets
+
+_DATA = flags.DEFINE_string("data", None, "Sessions. Without it, simulated Sweden.")
+_MARKET = flags.DEFINE_string("market", None, "The market to use.")
+_STEPS = flags.DEFINE_integer("steps", 128, "Training steps in a timed round.", lower_bound=1)
+_ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds. The fastest counts.", lower_bound=1)
+
+_K, _BATCH, _HIDDEN, _VALIDATION = 4, 64, 50, 4_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Work:
+    training: Sessions
+    validation: Sessions
+    items: int
+    orders: Sequence[np.ndarray]  # For each epoch of a round, the sessions of each step.
+    rounds: int
+
+
+class Timing(NamedTuple):
+    first_seconds: float  # Of the untimed first round, less a steady one: compiling, mostly.
+    train_seconds: float
+    rank_seconds: float
+    accuracy: float
+    peak_bytes: int
+
+
+def _timed(work: Work, run: Callable[[], Any], wait: Callable[[], Any]) -> tuple[float, float]:
+    seconds = []
+    for _ in range(1 + work.rounds):
+        wait()
+        started = time.perf_counter()
+        run()
+        seconds.append(time.perf_counter() - started)
+    return max(0, seconds[0] - min(seconds[1:])), min(seconds[1:])
+
+
+def _peak_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
+
+
+def _time_ours(work: Work, loss: str, cells: int) -> list[Timing]:
+    """The studies' own trainer and runner, with a cell on each core or all under one vmap."""
+    import threading
+
+    from recsys_jax.monitor import Monitor
+    from recsys_jax.nextitem import metrics
+    from recsys_jax.nextitem.carts import Carts
+    from recsys_jax.nextitem.models import MODELS
+    from recsys_jax.nextitem.protocol import Training
+    from recsys_jax.nextitem.settings import ModelSettings
+    from recsys_jax.runs.cell import Cell
+    from recsys_jax.runs.cells import Run
+
+    devices.configure_process()
+    model, barrier = MODELS["lstm"], threading.Barrier(cells)
+    training = Training(
+        sessions=work.training,
+        catalogue_size=work.items,
+        settings=model.settings_from(ModelSettings(epochs=len(work.orders))),
+        loss=loss,
+    )
+    everything = np.ones(work.items, bool)
+
+    def compute(monitor: Monitor) -> dict[str, Any]:
+        fits: list[Any] = []
+        own = dataclasses.replace(training, monitor=monitor)
+        trained = _timed(work, lambda: fits.append(model.fit(own)), barrier.wait)
+        features = fits[-1].features(Carts.before_targets(work.validation))
+        rank = functools.partial(fits[-1].rank_features, features, _K + 1, everything)
+        _, ranked = _timed(work, rank, barrier.wait)
+        found = metrics.evaluate(fits[-1], work.validation, everything.astype(int), _K)
+        return {"timing": [*trained, ranked, found.metrics["accuracy"]]}
+
+    outcomes = Run().compute([Cell({"n": n}, compute, family="lstm") for n in range(cells)])
+    return [Timing._make([*outcome["timing"], _peak_bytes() // cells]) for outcome in outcomes]
+
+
+def _time_torch(work: Work, form: str, threads: int, barrier: Any) -> list[Timing]:
+    import torch
+    from torch_lstm import TorchLstm
+
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.allow_tf32 = False  # Both sides multiply in float32.
+    device, fits = "cuda" if torch.cuda.is_available() else "cpu", []
+
+    def fit() -> None:
+        fits.append(TorchLstm(work.items, form, device))
+        for order in work.orders:
+            fits[-1].train_steps(work.training, order)
+
+    trained = _timed(work, fit, barrier.wait)
+    with torch.inference_mode():
+        states = torch.cat([states for states, _ in fits[-1].all_features(work.validation)])
+    ranked = min(
+        _timed(work, functools.partial(fits[-1].top_k, states, _K + 1, chunk), barrier.wait)[1]
+        for chunk in (64, 512)
+    )
+    return [Timing(*trained, ranked, fits[-1].accuracy(work.validation, _K), _peak_bytes())]
+
+
+def _survey(sessions: int, seed: int, epochs: int) -> tuple[list[np.ndarray], str, int, float]:
+    """Our trainer's batches, the hardware, how many cells it takes, and its FLOP a second."""
+    import jax
+
+    from recsys_jax.nextitem.fitting import epoch_order
+
+    square = jax.numpy.ones((2048, 2048) if devices.on_cpu() else (8192, 8192))
+    product, seconds = jax.jit(functools.partial(jax.numpy.dot, precision="float32")), []
+    for _ in range(8):
+        started = time.perf_counter()
+        product(square, square).block_until_ready()
+        seconds.append(time.perf_counter() - started)
+    orders = [epoch_order(sessions, _BATCH, seed, epoch) for epoch in range(epochs)]
+    cells = len(devices.worker_devices()) * (1 if devices.on_cpu() else 10)
+    return orders, ", ".join(devices.describe_devices()), cells, 2 * len(square) ** 3 / min(seconds)
+
+
+def _in_processes(count: int, function: Callable, *arguments: Any) -> list[Any]:
+    with futures.ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
+        return [one.result() for one in [pool.submit(function, *arguments) for _ in range(count)]]
+
+
+def _compare(sessions: Sessions, items: int, name: str) -> None:
+    order = np.random.default_rng(0).permutation(len(sessions))
+    held_out, rest = np.split(order, [min(_VALIDATION, len(order) // 5)])
+    training = sessions.take(rest[: _STEPS.value * _BATCH])
+    epochs = max(1, round(_STEPS.value * _BATCH / len(training)))
+    ((orders, hardware, cells, peak),) = _in_processes(1, _survey, len(training), 0, epochs)
+    work = Work(training, sessions.take(held_out), items, orders, _ROUNDS.value)
+    print(f"{name}: {items:,} items, on {hardware}; {peak / 1e9:.0f} GFLOP/s at best.")
+    print(f"{'':38}targets/s    carts/s  compile s  peak MB  accuracy")
+
+    def rates(label: str, processes: list[list[Timing]]) -> tuple[float, float]:
+        timings = [timing for process in processes for timing in process]
+        train = sum(epochs * training.target_count / t.train_seconds for t in timings)
+        rank = sum(work.validation.target_count / t.rank_seconds for t in timings)
+        print(
+            f"{label:38}{train:9,.0f}{rank:11,.0f}{timings[0].first_seconds:11.1f}"
+            f"{sum(t.peak_bytes for t in timings) / 1e6:9.0f}{timings[0].accuracy:10.3f}",
+            flush=True,
+        )
+        return train, rank
+
+    ours = rates("recsys-jax", _in_processes(1, _time_ours, work, "cross_entropy", cells))
+    bpr = rates("recsys-jax, BPR", _in_processes(1, _time_ours, work, "bpr", cells))
+    peers, cores = [], devices.cpu_cores() if hardware.startswith("cpu") else 1
+    with multiprocessing.get_context("spawn").Manager() as manager:
+        for form in ("packed", "padded"):
+            for processes in dict.fromkeys((1, cores)):
+                arguments = work, form, cores // processes, manager.Barrier(processes)
+                label = f"PyTorch, {form}, {processes} x {cores // processes} threads"
+                peers.append(rates(label, _in_processes(processes, _time_torch, *arguments)))
+    best = np.max(peers, axis=0)
+    print(f"Training: {ours[0] / best[0]:.2f} times PyTorch at its best.")
+    print(f"Ranking: {ours[1] / best[1]:.2f} times PyTorch at its best.")
+    print(f"BPR: {bpr[0] / ours[0]:.2f} times our cross entropy.")
+    flop = 6 * (_HIDDEN * items + (20 + _HIDDEN) * 4 * _HIDDEN)
+    print(f"Training reaches {ours[0] * flop / peak:.0%} of the matrix-product limit.")
+
+
+def main(_: Sequence[str]) -> int:
+    # Keeps glibc from returning PyTorch's large buffers to the system after every step.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**30))
+    try:
+        data = load_sessions(_DATA.value) if _DATA.value else None
+        markets = chosen_markets([_MARKET.value] if _MARKET.value else [], data)
+        data = (data or simulate_markets(markets)).only(markets)
+        _compare(data.sessions, len(data.vocabulary), data.name)
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except ModuleNotFoundError as error:
+        print(f"Error: {error}. Install the peers: pip install '.[benchmark]'", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,41 @@
+"""Times a warm call of `recommend` for one cart, for every model, at 20,000 simulated items.
+
+python experiments/benchmarks/recommending.py
+"""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from absl import app
+
+import recsys_jax as rj
+from recsys_jax.nextitem.models import MODELS
+
+_ITEMS, _SESSIONS, _LENGTH, _CALLS = 20_000, 4_000, 20, 200
+_CARTS = (1, 10, 500)
+
+
+def main(_: Sequence[str]) -> None:
+    rng = np.random.default_rng(0)
+    items = rng.permutation(np.arange(_SESSIONS * _LENGTH) % _ITEMS)
+    data = rj.load_sessions(pa.table({"session": np.arange(len(items)) // _LENGTH, "item": items}))
+    print(
+        f"Median milliseconds a call, at {_ITEMS:,} simulated items, for carts of {_CARTS} items."
+    )
+    for name in MODELS:
+        model = rj.train(rj.TrainConfig(model=name, epochs=1, loss="sampled_softmax"), data).model
+        medians = []
+        for length in _CARTS:
+            seconds = []
+            for cart in rng.integers(_ITEMS, size=(_CALLS, length)).astype(str).tolist():
+                started = time.perf_counter()
+                model.recommend(cart, exclude_cart=True)
+                seconds.append(time.perf_counter() - started)
+            medians.append(f"{1000 * np.median(seconds):8.2f}")
+        print(f"{name:12}", *medians, flush=True)
+
+
+if __name__ == "__main__":
+    app.run(main)

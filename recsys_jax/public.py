@@ -1,0 +1,103 @@
+"""The public names, which `recsys_jax` hands out. Everything else in the package is private."""
+
+import os
+from typing import Any, Protocol, TypeVar
+
+from recsys_jax import api
+from recsys_jax.datasets.loading import load_ratings as load_ratings
+from recsys_jax.datasets.loading import load_sessions as load_sessions
+from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.errors import InputError
+from recsys_jax.errors import UnknownItemsWarning as UnknownItemsWarning
+from recsys_jax.files import user_path
+from recsys_jax.nextitem.custom import custom_model as custom_model
+from recsys_jax.options import Options
+from recsys_jax.runs.next_item_model import NextItemModel
+from recsys_jax.runs.rating_model import RatingModel
+from recsys_jax.runs.saved_model import SavedModel
+from recsys_jax.studies import adaptive_rates as _adaptive_rates
+from recsys_jax.studies import beta_prediction as _beta_prediction
+from recsys_jax.studies import beta_sweep as _beta_sweep
+from recsys_jax.studies import describe as _describe
+from recsys_jax.studies import factorize as _factorize
+from recsys_jax.studies import saturation as _saturation
+from recsys_jax.studies import similarity as _similarity
+from recsys_jax.studies import sufficiency as _sufficiency
+from recsys_jax.studies import train as _train
+from recsys_jax.studies import transfer as _transfer
+from recsys_jax.studies.result import Result
+from recsys_jax.studies.study import Study
+
+_Config = TypeVar("_Config", bound=Options, contravariant=True)
+_ARGUMENTS = """
+
+`data` is a path, a catalogue name, an Arrow, pandas or Polars table, or loaded data; for the
+rating studies, also a list of them. Without it, the data is simulated. With `out`, the run is
+stored in that folder, and the same call resumes it.
+"""
+
+
+class _StudyFunction(Protocol[_Config]):
+    def __call__(
+        self,
+        config: _Config | None = None,
+        data: Any = None,
+        *,
+        out: str | os.PathLike | None = None,
+        reading: ReadOptions | None = None,
+        overwrite: bool = False,
+    ) -> Result: ...
+
+
+def _function(study: Study[_Config, Any]) -> _StudyFunction[_Config]:
+    def call(
+        config: _Config | None = None,
+        data: Any = None,
+        *,
+        out: str | os.PathLike | None = None,
+        reading: ReadOptions | None = None,
+        overwrite: bool = False,
+    ) -> Result:
+        if not isinstance(config, study.config | None):
+            raise InputError(
+                f"The first argument of {study.name} is a {study.config.__name__}, and the "
+                "second is the data."
+            )
+        sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
+        if data is not None and not sources:
+            raise InputError("`data` is an empty list. Leave it out to use simulated data.")
+        folder = None if out is None else user_path(out)
+        config, reading = config or study.config(), reading or ReadOptions()
+        return api.execute(study, config, sources, reading, folder, overwrite)
+
+    call.__name__ = call.__qualname__ = study.name
+    call.__doc__ = study.about + _ARGUMENTS
+    return call
+
+
+def load_model(folder: str | os.PathLike) -> NextItemModel | RatingModel:
+    """The model that `train` or `factorize` saved in `folder`."""
+    return api.model_from(SavedModel.read(user_path(folder)))
+
+
+AdaptiveRatesConfig = _adaptive_rates.AdaptiveRatesConfig
+BetaPredictionConfig = _beta_prediction.BetaPredictionConfig
+BetaSweepConfig = _beta_sweep.BetaSweepConfig
+DescribeConfig = _describe.DescribeConfig
+FactorizeConfig = _factorize.FactorizeConfig
+SaturationConfig = _saturation.SaturationConfig
+SimilarityConfig = _similarity.SimilarityConfig
+SufficiencyConfig = _sufficiency.SufficiencyConfig
+TrainConfig = _train.TrainConfig
+TransferConfig = _transfer.TransferConfig
+
+adaptive_rates = _function(_adaptive_rates.STUDY)
+beta_prediction = _function(_beta_prediction.STUDY)
+beta_sweep = _function(_beta_sweep.STUDY)
+describe = _function(_describe.STUDY)
+factorize = _function(_factorize.STUDY)
+saturation = _function(_saturation.STUDY)
+similarity = _function(_similarity.STUDY)
+sufficiency = _function(_sufficiency.STUDY)
+train = _function(_train.STUDY)
+transfer = _function(_transfer.STUDY)

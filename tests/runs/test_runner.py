@@ -1,0 +1,131 @@
+import threading
+
+import numpy as np
+import pytest
+
+from recsys_jax import devices, files
+from recsys_jax.errors import DivergedError, InputError
+from recsys_jax.gathering import Gathering
+from recsys_jax.runs import progress, workers
+from recsys_jax.runs.cell import Cell
+from recsys_jax.runs.cells import Run
+from recsys_jax.runs.cluster import share_out
+
+
+def squares(numbers, calls):
+    def compute(n):
+        calls.append(n)
+        return {"square": np.int64(n * n), "array": np.arange(n), "pair": (n, float("inf"))}
+
+    return [Cell({"n": n}, lambda _, n=n: compute(n), cost=n) for n in numbers]
+
+
+def test_finished_cells_are_reused_whatever_their_place(tmp_path):
+    calls = []
+    first = Run(tmp_path).compute(squares([1, 2, 3], calls))
+    again = Run(tmp_path).compute(squares([4, 3, 1, 3], calls))
+    assert sorted(calls) == [1, 2, 3, 4]
+    assert [outcome["square"] for outcome in again] == [16, 9, 1, 9]
+    np.testing.assert_equal(again[1], first[2])
+    assert first[0]["pair"] == again[2]["pair"] == [1, float("inf")]
+
+
+def test_a_damaged_cell_is_computed_again(tmp_path):
+    calls = []
+    Run(tmp_path).compute(squares([5], calls))
+    (stored,) = (tmp_path / "cells").iterdir()
+    stored.write_bytes(stored.read_bytes()[:100])
+    assert Run(tmp_path).compute(squares([5], calls))[0]["square"] == 25
+    assert calls == [5, 5]
+
+
+def test_sibling_folders_are_used_only_when_asked(tmp_path):
+    calls = []
+    for name, reuse in (("a", False), ("b", True), ("c", False)):
+        (tmp_path / name).mkdir()
+        Run(tmp_path / name).compute(squares([2], calls), reuse_siblings=reuse)
+    assert calls == [2, 2]
+
+
+def test_a_diverged_cell_leaves_the_others_alone():
+    def diverge(_):
+        raise DivergedError("NaN")
+
+    outcomes = Run().compute([Cell({"bad": 1}, diverge, cost=9), *squares([2], [])])
+    assert outcomes[0] == {"diverged": "NaN"}
+    assert outcomes[1]["square"] == 4
+
+
+def test_a_failure_checkpoints_the_cells_beside_it(tmp_path, monkeypatch):
+    device = devices.worker_devices()[0]
+    monkeypatch.setattr(devices, "worker_devices", lambda: [device] * 2)
+    running = threading.Event()
+
+    def endless(monitor):
+        if restored := monitor.restore():
+            return {"from": restored["step"].item()}
+        while True:
+            running.set()
+            monitor.update(0.5, lambda: {"step": np.array(7)})
+
+    def fail(_):
+        assert running.wait(30)
+        raise OSError("No space left")
+
+    with pytest.raises(OSError, match="No space"):
+        Run(tmp_path).compute([Cell({"n": 1}, endless), Cell({"n": 2}, fail)])
+    assert Run(tmp_path).compute([Cell({"n": 1}, endless)]) == [{"from": 7}]
+    assert not list(tmp_path.glob("cells/*checkpoint*"))
+
+
+def test_cells_are_shared_out_evenly_by_cost():
+    costs = {str(n): n for n in range(1, 11)}
+    shares = share_out(costs, 3)
+    assert sorted(key for share in shares for key in share) == sorted(costs)
+    assert sorted(sum(map(costs.get, share)) for share in shares) == [18, 18, 19]
+
+
+def test_an_accelerator_trains_a_family_together_as_far_as_memory_allows(monkeypatch):
+    def cells(count, memory=1.0, family="lstm"):
+        return [Cell({"n": n}, dict, memory=memory, family=family) for n in range(count)]
+
+    monkeypatch.setattr(devices, "on_cpu", lambda: True)
+    assert (workers.width_for(cells(30), None, 1), workers.width_for(cells(30), 3, 1)) == (1, 3)
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(devices, "memory_bytes", lambda: 16e9)
+    assert workers.width_for(cells(30), None, 1) == 10
+    assert workers.width_for(cells(10), None, 4) == 3
+    assert workers.width_for(cells(10, memory=2e9), None, 1) == 4
+    assert workers.width_for(cells(10, family=""), None, 1) == 1
+
+
+def test_an_error_in_a_shared_call_reaches_the_caller():
+    gathering = Gathering(2)
+    with gathering.member(), pytest.raises(ZeroDivisionError):
+        gathering.call("kind", lambda requests: [1 / request for request in requests], 0)
+
+
+def test_time_left_ignores_compiling_and_earlier_runs(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    shown = progress.Progress({"a": 1.0, "b": 1.0}, already_done=3)
+    now[0] = 50.0
+    shown.advance("a", 0.5, resumed=True)
+    now[0] = 60.0
+    shown.finish("a")
+    assert shown.line() == "4 of 5 cells, 50%, 60 s so far, about 20 s left"
+
+
+def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
+    path = tmp_path / "results.csv"
+    path.write_text("old")
+    with pytest.raises(OSError) as caught, files.atomic_write(path) as stream:
+        stream.write(b"new")
+        raise OSError(28, "No space left on device")
+    assert (caught.value.filename, path.read_text()) == (str(path), "old")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_work_that_cannot_fit_is_refused_with_a_cure():
+    with pytest.raises(InputError, match=r"1,000,000\.0 GB.*Use less"):
+        devices.require_memory(1e15, "This", "Use less.")

@@ -1,0 +1,68 @@
+"""The manual's examples and the notebook, run on the example files."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+
+from recsys_jax.cli import flags, main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
+_PROGRAM = re.compile(r"^(?:recsys-jax |python experiments/)(\w+)(?:\.py)?(.*)", re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def beside_the_examples(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_work(page, cli):
+    """A command that needs real data or minutes of training is only checked for its flags."""
+    names = {}
+    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+            continue
+        for name, rest in _PROGRAM.findall(code.replace("\\\n", " ")):
+            if name not in main.COMMANDS:
+                assert list((ROOT / "experiments").glob(f"{name}*"))
+            elif "=data/" in rest or name == "recommend":
+                status, _, errors = cli(name, *shlex.split(rest, comments=True))
+                assert status == 0, errors
+            else:
+                flags.parse(main._command(name).options, shlex.split(rest, comments=True))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_notebook_runs_at_a_small_size(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    small = {
+        "SWEDEN": {"scale": 0.002},
+        "TRAINING": {"epochs": 1},
+        "SESSIONS": "data/orders.csv",
+        "MARKET": "sweden",
+        "RATINGS": "data/ratings.csv",
+        "MY_FILE": "data/orders.csv",
+        "MY_MARKET": "sweden",
+        "MY_MODELS": ["markov_last"],
+    }
+    shell = InteractiveShell()
+    for cell in json.loads((ROOT / "experiments" / "colab.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            shell.run_cell("".join(cell["source"])).raise_error()
+            if "parameters" in cell["metadata"].get("tags", []):
+                assert small.keys() <= shell.user_ns.keys()
+                shell.user_ns.update(small)
+    assert len(list(tmp_path.glob("runs/*/report.html"))) == 5
