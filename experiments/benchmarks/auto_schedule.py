@@ -11,6 +11,7 @@ import numpy as np
 from absl import app, flags
 
 from recsys_jax import api, devices
+from recsys_jax.datasets.cache import cache_folder
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.simulated_ratings import RatingShape, simulate_ratings
@@ -75,7 +76,7 @@ def _summary(label: str, savings: Sequence[float], excesses: Sequence[float]) ->
 
 
 def main(_: Sequence[str]) -> None:
-    devices.configure_process()
+    devices.configure_process(cache_folder())
     sets = [random_set(family, n, _SEED.value) for family in _FAMILIES for n in range(_SETS.value)]
     config = AdaptiveRatesConfig(methods=("fixed", "auto"), seed=_SEED.value)
     rows = api.execute(STUDY, config, sets, ReadOptions(), out=None).results.to_pylist()

@@ -10,9 +10,11 @@ import dataclasses
 import multiprocessing
 import resource
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +30,8 @@ from recsys_jax.mf.stopping import until_stop
 
 _DATA = flags.DEFINE_string("data", None, "Ratings. Without it, simulated ones of ml-1m's size.")
 _QUICK = flags.DEFINE_bool("quick", False, "The peers make a sample of the fits.")
-_PEERS = flags.DEFINE_list("peers", ["cornac", "surprise"], "Which peers to run.")
-flags.register_validator("peers", lambda given: set(given) <= set(_TRAINERS), "unknown peer")
+_PEER_NAMES = ["cornac", "surprise"]
+_PEERS = flags.DEFINE_multi_enum("peer", _PEER_NAMES, _PEER_NAMES, "A peer to run.")
 
 _FOLDS = 5
 _OPTIONS = FactorOptions()
@@ -74,13 +76,13 @@ def _updates(folds: Folds, fits: Sequence[Fit]) -> int:
     return sum(fit.epochs * int(folds.training_sizes[fit.fold]) for fit in fits)
 
 
-def _time_ours(source: str | None) -> tuple[Timing, list[str]]:
+def _time_ours(source: str | None, cache: Path) -> tuple[Timing, list[str]]:
     began = time.perf_counter()
     import jax
 
     from recsys_jax.mf.training import sweep
 
-    devices.configure_process()
+    devices.configure_process(cache)
     compiling = []
 
     def note(event: str, duration_secs: float, **_: Any) -> None:
@@ -211,7 +213,8 @@ def _print_row(name: str, timings: Sequence[Timing], ours: Timing) -> None:
 
 
 def _compare(source: str | None, peers: Sequence[str], quick: bool) -> None:
-    ((ours, hardware),) = _in_processes(_time_ours, (source,))
+    with tempfile.TemporaryDirectory() as empty_cache:
+        ((ours, hardware),) = _in_processes(_time_ours, (source, Path(empty_cache)))
     print(f"{source or 'Simulated data'} on {', '.join(hardware)}: {ours.updates:,} updates.")
     print(f"{'':26} fits  M updates  sweep s  compile s  whole s  peak MB    RMSE")
     _print_row("recsys-jax", [ours], ours)

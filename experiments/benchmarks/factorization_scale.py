@@ -14,6 +14,7 @@ import numpy as np
 from absl import app, flags
 
 from recsys_jax import devices
+from recsys_jax.datasets.cache import cache_folder
 from recsys_jax.mf.folds import HIGHEST, LOWEST, Folds, Ratings, Scale
 from recsys_jax.mf.settings import PAPER_BETAS, FactorOptions
 
@@ -29,7 +30,7 @@ def _measure(users: int, items: int, size: int, epochs: int) -> tuple[float, flo
     """Wall and CPU seconds, and peak bytes. Uniform pairs are the hardest case for a cache."""
     from recsys_jax.mf.training import sweep
 
-    devices.configure_process()
+    devices.configure_process(cache_folder())
     rng = np.random.default_rng(0)
     pairs = (rng.integers(rows, size=size, dtype=np.int32) for rows in (users, items))
     ratings = Ratings(next(pairs), next(pairs), LOWEST + 4 * rng.random(size, np.float32))

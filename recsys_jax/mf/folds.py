@@ -12,6 +12,8 @@ from recsys_jax.seeds import generator
 
 LOWEST, HIGHEST = 1.0, 5.0
 INITIAL_SD = 0.1
+# XLA aborts on the CPU loop if a table has a single row. A spare row is never rated.
+_FEWEST_ROWS = 2
 
 
 class Ratings(NamedTuple):
@@ -143,8 +145,8 @@ def make_folds(data: RatingData, parts: int, seed: int, count: int | None = None
         shuffled=ratings.take(order),
         parts=parts,
         count=count or parts,
-        user_count=len(data.user_vocabulary),
-        item_count=len(data.item_vocabulary),
+        user_count=max(len(data.user_vocabulary), _FEWEST_ROWS),
+        item_count=max(len(data.item_vocabulary), _FEWEST_ROWS),
         scale=scale,
         seed=seed,
     )

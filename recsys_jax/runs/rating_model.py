@@ -48,8 +48,8 @@ class RatingModel:
         return cls(
             users=data.user_vocabulary,
             items=data.item_vocabulary,
-            user_factors=user_factors,
-            item_factors=item_factors,
+            user_factors=user_factors[: len(data.user_vocabulary)],
+            item_factors=item_factors[: len(data.item_vocabulary)],
             mean=mean,
             scale=Scale.of(data.ratings),
             rated_starts=np.concatenate([[0], counts.cumsum()]),

@@ -10,10 +10,10 @@ import pyarrow as pa
 from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.simulated_ratings import default_rating_set
 from recsys_jax.errors import InputError
-from recsys_jax.mf.folds import Scale, check_ratings
+from recsys_jax.mf.folds import Scale, check_ratings, make_folds
 from recsys_jax.mf.lines import SHIPPED_LINE
 from recsys_jax.mf.settings import METHODS, PAPER_REDUCTION
-from recsys_jax.mf.stopping import DIVERGED, EPOCH_LIMIT, Curve, until_stop
+from recsys_jax.mf.stopping import DIVERGED, EPOCH_LIMIT, TARGET_MARGIN, Curve, until_stop
 from recsys_jax.options import option, settings_of
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.cells import Run
@@ -52,7 +52,9 @@ def _run(config: FactorizeConfig, rated: RatingSet, run: Run) -> Result:
     (outcome,) = run.compute([cell])
     curve = until_stop(outcome["rmse"], config.stop_tolerance)
     model = _model(config, rated, outcome)
-    run.warn(*_warnings(config, curve, model))
+    held_out = make_folds(rated.data, _PARTS, config.seed, count=1).held_out(0).values
+    rmse_of_mean = float(np.sqrt(np.mean((held_out - model.mean) ** 2)))
+    run.warn(*_warnings(config, curve, model, rmse_of_mean))
 
     epochs, best, stretch = len(curve.rmse), int(curve.rmse.argmin()), model.scale.stretch
     results = {
@@ -71,6 +73,7 @@ def _run(config: FactorizeConfig, rated: RatingSet, run: Run) -> Result:
         "best_epoch": best + 1,
         "rmse": curve.rmse[best],
         "rmse_original_scale": curve.rmse[best] * stretch,
+        "rmse_of_mean": rmse_of_mean,
         "seconds": outcome["seconds"],
     }
     presentation = _presentation(summary, curve, model.scale)
@@ -85,8 +88,15 @@ def _model(config: FactorizeConfig, rated: RatingSet, outcome: Outcome) -> Ratin
     return RatingModel.of(rated.data, *factors, outcome["mean"], settings_of(config))
 
 
-def _warnings(config: FactorizeConfig, curve: Curve, model: RatingModel) -> list[str]:
+def _warnings(
+    config: FactorizeConfig, curve: Curve, model: RatingModel, rmse_of_mean: float
+) -> list[str]:
     found = []
+    if curve.rmse.min() > rmse_of_mean - TARGET_MARGIN:
+        found.append(
+            "The model predicts no better than the mean rating, so its recommendations are close "
+            "to random. It needs more ratings for each user and item."
+        )
     if curve.status == DIVERGED:
         found.append(f"Training diverged after epoch {len(curve.rmse)}. Lower --alpha.")
     if curve.status == EPOCH_LIMIT and curve.final_rmse == curve.best_rmse:
@@ -107,6 +117,7 @@ def _presentation(summary: dict[str, Any], curve: Curve, scale: Scale) -> Presen
         "epochs": summary["epochs"],
         "best epoch": summary["best_epoch"],
         "RMSE": summary["rmse"],
+        "RMSE of the mean": summary["rmse_of_mean"],
         "RMSE on the data's scale": summary["rmse_original_scale"],
     }
     panel = Curves(summary["data"]["name"], "epoch", "RMSE", [rmse_series(row["method"], curve)])

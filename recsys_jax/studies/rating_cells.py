@@ -16,8 +16,9 @@ from recsys_jax.mf.folds import check_ratings, make_folds
 from recsys_jax.mf.settings import PAPER_BETAS, FactorOptions
 from recsys_jax.monitor import Monitor
 from recsys_jax.options import option
+from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Cell, Run
+from recsys_jax.runs.cells import Run
 from recsys_jax.seeds import digest
 from recsys_jax.studies.study import Inputs
 

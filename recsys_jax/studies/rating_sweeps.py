@@ -143,6 +143,11 @@ def _sweep_warnings(sweep: Sweep, config: SweepOptions) -> list[str]:
             "reductions are measured from that limit and no line is fitted. Raise --max_epochs."
         ]
     found = []
+    if sweep.baseline.epochs_to_target(sweep.baseline) == 1:
+        found.append(
+            f"On {name} the fixed rate never improves on its first epoch, so the epochs measure "
+            "only how soon it overfits."
+        )
     for status, words in ((DIVERGED, "diverged"), (EPOCH_LIMIT, "reached the epoch limit")):
         if betas := [f"{b:g}" for b, curve in sweep.curves.items() if curve.status == status]:
             found.append(f"On {name}, beta = {', '.join(betas)} {words}, and is not in the line.")

@@ -144,6 +144,23 @@ def test_factorize_saves_no_diverged_model():
         run(factorize, small_data(), method="fixed", factors=3, alpha=9)
 
 
+def test_ratings_with_nothing_to_learn_are_called_so():
+    data = small_data(users=300, items=200, ratings=20_000)
+    coins = np.random.default_rng(0).integers(2, size=len(data)).astype(np.float32)
+    for ratings, warned in ((coins, True), (data.ratings, False)):
+        changed = dataclasses.replace(data, ratings=ratings)
+        fitted, swept = run(factorize, changed, **QUICK), run(beta_sweep, changed, **SWEEP)
+        assert ("no better than the mean" in str(fitted.summary["warnings"])) == warned
+        assert ("never improves" in str(swept.summary["warnings"])) == warned
+
+
+@pytest.mark.parametrize("method", ["auto", "smd"])
+def test_a_single_item_gives_a_model_with_nothing_to_recommend(method):
+    model = run(factorize, small_data(items=1, ratings=10), method=method, factors=1).model
+    assert model.item_factors.shape == (1, 1)
+    assert model.recommend(model.users.decode([0])[0], 3).num_rows == 0
+
+
 def test_a_saved_model_recommends_unrated_items_on_the_original_scale(cli, tmp_path):
     data = small_data(scale=(-10, 10))
     path = write_csv(tmp_path / "jokes.csv", data)
@@ -163,8 +180,10 @@ def test_a_saved_model_recommends_unrated_items_on_the_original_scale(cli, tmp_p
     expected = model.predict(["user_3"] * len(unrated), everything["item"])
     assert everything["score"] == pytest.approx(expected, abs=1e-5)
     assert model.recommend("user_3", 2)["item"].to_pylist() == everything["item"][:2]
-    with pytest.raises(InputError, match="no user 'nobody'"):
-        model.recommend("nobody", 2)
+    status, printed, _ = cli("recommend", f"--model_dir={tmp_path}/model", "--user=user_3")
+    assert [row["item"] for row in csv.DictReader(printed.splitlines())] == everything["item"][:4]
+    status, _, errors = cli("recommend", f"--model_dir={tmp_path}/model", "--user=nobody")
+    assert (status, "no user 'nobody'" in errors) == (2, True)
 
 
 def test_scores_are_clipped_but_ranked_unclipped_and_popularity_breaks_ties():

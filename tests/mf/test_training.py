@@ -95,6 +95,17 @@ def test_beta_lasts_one_epoch_and_rmse_is_the_mean_over_folds():
     assert rmse[2, 1] == pytest.approx(np.sqrt(squares / folds.held_out_sizes).mean(), abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("users", "items", "ratings", "factors"), [(1, 50, 6, 10), (50, 1, 6, 2), (3, 4, 2, 1)]
+)
+def test_the_tiniest_data_trains(users, items, ratings, factors):
+    data = small_data(users=users, items=items, ratings=ratings)
+    folds = make_folds(dataclasses.replace(data, ratings=np.arange(ratings, dtype="f4")), 2, seed=0)
+    rmse = sweep(folds, [0.1], FactorOptions(factors=factors, max_epochs=1))
+    squares = [plain_sgd(folds, fold, "SGD", [0.1], factors)[3] for fold in range(2)]
+    assert rmse[0, 0] == pytest.approx(np.sqrt(squares / folds.held_out_sizes).mean(), abs=1e-5)
+
+
 @BOTH_DRIVERS
 @pytest.mark.parametrize(("other", "status"), [(50.0, "diverged"), (0.2, "converged")])
 def test_a_lane_that_diverges_or_finishes_changes_no_other(by_levels, other, status):
