@@ -39,7 +39,7 @@ assert not {"jax", "scipy", "matplotlib", "pandas", "pooch"} & sys.modules.keys(
 
 def test_importing_every_module_changes_no_global_setting():
     program = """
-import chex, flax.linen, importlib, jax, matplotlib.figure, optax, os, pkgutil, scipy.stats, warnings
+import chex, flax.linen, importlib, jax, matplotlib.figure, optax, os, pkgutil, scipy.stats
 from absl import flags
 def settings():
     return dict(jax.config.values), dict(os.environ), matplotlib.rcParams.copy(), set(flags.FLAGS)

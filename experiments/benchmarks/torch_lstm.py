@@ -10,7 +10,7 @@ from recsys_jax.datasets.sessions import Sessions
 
 
 class TorchLstm(nn.Module):
-    """`form` is how `nn.LSTM` gets its sessions: packed or padded. The faster depends on the data."""
+    """`form` is how `nn.LSTM` gets its sessions, packed or padded: either can be the faster."""
 
     def __init__(self, items: int, form: str, device: str):
         super().__init__()
