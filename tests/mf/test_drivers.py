@@ -6,6 +6,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+from jax import export
 from mf.reference import LAMBDA, plain_sgd, small_data, small_folds
 
 from recsys_jax.mf import levels, model, rules, sequential
@@ -111,12 +112,12 @@ def shaped_tables(rule, lanes, *folds):
 def test_the_accelerator_kernel_lowers_for_tpu_and_cuda_without_a_matrix_product(rule):
     rule = getattr(rules, rule)
     batches = shaped_ratings(50, 5, 128)
-    export = jax.export.export(
+    exporter = export.export(
         jax.jit(lambda *a: jax.tree.leaves(levels.epoch_kernel(*a, rule=rule))),
         platforms=["tpu", "cuda"],
     )
     tables = shaped_tables(rule, 19, 5)
-    text = export(tables, batches, batches, shaped(5), shaped(5, 19), shaped()).mlir_module()
+    text = exporter(tables, batches, batches, shaped(5), shaped(5, 19), shaped()).mlir_module()
     assert "scatter" in text
     assert not re.search("dot_general|convolution|bf16|callback", text)
 
