@@ -31,6 +31,7 @@ _DATA = flags.DEFINE_string("data", None, "Sessions. Without it, simulated Swede
 _MARKET = flags.DEFINE_string("market", None, "The market to use.")
 _STEPS = flags.DEFINE_integer("steps", 128, "Training steps in a timed round.", lower_bound=1)
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds. The fastest counts.", lower_bound=1)
+_PEER = flags.DEFINE_bool("peer", True, "Run PyTorch too.")
 
 _K, _BATCH, _HIDDEN, _VALIDATION = 4, 64, 50, 4_000
 
@@ -172,6 +173,11 @@ def _compare(sessions: Sessions, items: int, name: str) -> None:
 
     ours = rates("recsys-jax", _in_processes(1, _time_ours, work, "cross_entropy", cells))
     bpr = rates("recsys-jax, BPR", _in_processes(1, _time_ours, work, "bpr", cells))
+    print(f"BPR: {bpr[0] / ours[0]:.2f} times our cross entropy.")
+    flop = 6 * (_HIDDEN * items + (20 + _HIDDEN) * 4 * _HIDDEN)
+    print(f"Training reaches {ours[0] * flop / peak:.0%} of the matrix-product limit.")
+    if not _PEER.value:
+        return
     peers, cores = [], devices.cpu_cores() if hardware.startswith("cpu") else 1
     with multiprocessing.get_context("spawn").Manager() as manager:
         for form in ("packed", "padded"):
@@ -182,9 +188,6 @@ def _compare(sessions: Sessions, items: int, name: str) -> None:
     best = np.max(peers, axis=0)
     print(f"Training: {ours[0] / best[0]:.2f} times PyTorch at its best.")
     print(f"Ranking: {ours[1] / best[1]:.2f} times PyTorch at its best.")
-    print(f"BPR: {bpr[0] / ours[0]:.2f} times our cross entropy.")
-    flop = 6 * (_HIDDEN * items + (20 + _HIDDEN) * 4 * _HIDDEN)
-    print(f"Training reaches {ours[0] * flop / peak:.0%} of the matrix-product limit.")
 
 
 def main(_: Sequence[str]) -> int:

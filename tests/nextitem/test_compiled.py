@@ -7,6 +7,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from jax import export
 from made_up_sessions import random_sessions
 
 from recsys_jax.nextitem import fitting, network_scorer, packing, ranking, steps, together
@@ -40,7 +41,7 @@ def scratch_bytes(function, *arguments, **static):
 
 
 def lowered_for_accelerators(function, *arguments, **static):
-    exported = jax.export.export(function, platforms=["tpu", "cuda"])(*arguments, **static)
+    exported = export.export(function, platforms=["tpu", "cuda"])(*arguments, **static)
     text = exported.mlir_module()
     assert exported.platforms == ("tpu", "cuda")
     products = re.findall(r"stablehlo\.dot_general.*", text)
