@@ -7,23 +7,19 @@ are timed on training alone, while our time includes scoring the held-out rating
 """
 
 import dataclasses
-import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from absl import app, flags
+from absl import flags
+from harness import in_processes, peak_bytes, run
 
 from recsys_jax import devices
 from recsys_jax.datasets.loading import load_ratings
 from recsys_jax.datasets.simulated_ratings import RatingShape, simulate_ratings
-from recsys_jax.errors import InputError
 from recsys_jax.mf.folds import HIGHEST, LOWEST, Folds, make_folds
 from recsys_jax.mf.settings import PAPER_BETAS, FactorOptions
 from recsys_jax.mf.stopping import until_stop
@@ -58,12 +54,7 @@ class Timing:
     whole_seconds: float
     rmse: float
     compile_seconds: float = 0.0
-    peak_bytes: int = dataclasses.field(default_factory=lambda: peak_bytes())
-
-
-def peak_bytes() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else 1024 * peak
+    peak: int = dataclasses.field(default_factory=peak_bytes)
 
 
 def _folds(source: str | None) -> Folds:
@@ -187,12 +178,6 @@ def _time_peer(peer: str, source: str | None, fits: Sequence[Fit], threads: int)
     return Timing(fits, _updates(folds, fits), seconds, cpu_seconds, whole, float(np.mean(errors)))
 
 
-def _in_processes(function: Callable, *calls: tuple) -> list[Any]:
-    """Each call gets a fresh process, so that its memory and its compiling are its own."""
-    with ProcessPoolExecutor(len(calls), multiprocessing.get_context("spawn")) as pool:
-        return [future.result() for future in [pool.submit(function, *call) for call in calls]]
-
-
 def _rate(timings: Sequence[Timing]) -> float:
     return sum(timing.updates / timing.seconds for timing in timings)
 
@@ -206,7 +191,7 @@ def _print_row(name: str, timings: Sequence[Timing], ours: Timing) -> None:
         f"{name:26}{sum(len(t.fits) for t in timings):5}{_rate(timings) / 1e6:11.1f}"
         f"{ours.updates / _rate(timings):9.1f}{timings[0].compile_seconds:11.1f}"
         f"{max(t.whole_seconds for t in timings):9.1f}"
-        f"{sum(t.peak_bytes for t in timings) / 1e6:9.0f}"
+        f"{sum(t.peak for t in timings) / 1e6:9.0f}"
         f"{np.mean([t.rmse for t in timings]):8.4f}",
         flush=True,
     )
@@ -214,7 +199,7 @@ def _print_row(name: str, timings: Sequence[Timing], ours: Timing) -> None:
 
 def _compare(source: str | None, peers: Sequence[str], quick: bool) -> None:
     with tempfile.TemporaryDirectory() as empty_cache:
-        ((ours, hardware),) = _in_processes(_time_ours, (source, Path(empty_cache)))
+        ((ours, hardware),) = in_processes(_time_ours, (source, Path(empty_cache)))
     print(f"{source or 'Simulated data'} on {', '.join(hardware)}: {ours.updates:,} updates.")
     print(f"{'':26} fits  M updates  sweep s  compile s  whole s  peak MB    RMSE")
     _print_row("recsys-jax", [ours], ours)
@@ -227,7 +212,7 @@ def _compare(source: str | None, peers: Sequence[str], quick: bool) -> None:
             arrangements["threads"] = [(fits, cores)]
         tried = []
         for name, shares in arrangements.items():
-            tried.append(_in_processes(_time_peer, *((peer, source, *share) for share in shares)))
+            tried.append(in_processes(_time_peer, *((peer, source, *share) for share in shares)))
             _print_row(f"{peer}, {name}", tried[-1], ours)
         best = max(tried, key=_rate)
         verdicts.append(
@@ -238,17 +223,5 @@ def _compare(source: str | None, peers: Sequence[str], quick: bool) -> None:
     print(*verdicts, sep="\n")
 
 
-def main(_: Sequence[str]) -> int:
-    try:
-        _compare(_DATA.value, _PEERS.value, _QUICK.value)
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 2
-    except ModuleNotFoundError as error:
-        print(f"Error: {error}. Install the peers: pip install '.[benchmark]'", file=sys.stderr)
-        return 2
-    return 0
-
-
 if __name__ == "__main__":
-    app.run(main)
+    run(lambda: _compare(_DATA.value, _PEERS.value, _QUICK.value))

@@ -3,15 +3,12 @@
 python experiments/benchmarks/factorization_scale.py [--epochs=2] [--amazon]
 """
 
-import multiprocessing
-import resource
-import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from absl import app, flags
+from harness import in_processes, peak_bytes
 
 from recsys_jax import devices
 from recsys_jax.datasets.cache import cache_folder
@@ -40,16 +37,14 @@ def _measure(users: int, items: int, size: int, epochs: int) -> tuple[float, flo
     started, cpu_started = time.perf_counter(), time.process_time()
     sweep(folds, PAPER_BETAS, FactorOptions(max_epochs=epochs, stop_tolerance=HIGHEST))
     wall, cpu = time.perf_counter() - started, time.process_time() - cpu_started
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return wall, cpu, peak if sys.platform == "darwin" else 1024 * peak
+    return wall, cpu, peak_bytes()
 
 
 def main(_: Sequence[str]) -> None:
     print("    users      items     ratings  seconds  times  by CPU  peak MB")
     first = None
     for shape in [_ML_1M, _TEN_TIMES, _ML_10M] + [_AMAZON_SHAPE] * _AMAZON.value:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            wall, cpu, peak = pool.submit(_measure, *shape, _EPOCHS.value).result()
+        ((wall, cpu, peak),) = in_processes(_measure, (*shape, _EPOCHS.value))
         first = first or (wall, cpu)
         print(
             f"{shape[0]:9,}{shape[1]:11,}{shape[2]:12,}{wall:9.1f}{wall / first[0]:7.1f}"

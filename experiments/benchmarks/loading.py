@@ -3,15 +3,10 @@
 python experiments/benchmarks/loading.py [--rows=10000000] [--cases=csv,parquet]
 """
 
-import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 from absl import app, flags
+from harness import in_processes, peak_bytes
 
 from recsys_jax.datasets.loading import load
 
@@ -113,24 +109,16 @@ def _measure(path: Path) -> str:
     wall, cpu = time.perf_counter(), time.process_time()
     rows = load(path).account.rows
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    return f"{rows:,} rows, {wall:.1f} s, {cpu:.1f} s of CPU, peak {peak / 1e9:.2f} GB"
-
-
-def _in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    return f"{rows:,} rows, {wall:.1f} s, {cpu:.1f} s of CPU, peak {peak_bytes() / 1e9:.2f} GB"
 
 
 def main(_: Sequence[str]) -> None:
     for case in _CASES.value:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / case
-            _in_fresh_process(CASES[case], path, _ROWS.value)
+            in_processes(CASES[case], (path, _ROWS.value))
             size = path.stat().st_size / 1e6
-            print(f"{case} ({size:,.0f} MB): {_in_fresh_process(_measure, path)}", flush=True)
+            print(f"{case} ({size:,.0f} MB): {in_processes(_measure, (path,))[0]}", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,21 +10,18 @@ import dataclasses
 import functools
 import multiprocessing
 import os
-import resource
-import sys
 import time
 from collections.abc import Callable, Sequence
-from concurrent import futures
 from typing import Any, NamedTuple
 
 import numpy as np
-from absl import app, flags
+from absl import flags
+from harness import in_processes, peak_bytes, run
 
 from recsys_jax import devices
 from recsys_jax.datasets.loading import load_sessions
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.simulated_markets import simulate_markets
-from recsys_jax.errors import InputError
 from recsys_jax.studies.session_inputs import chosen_markets
 
 _DATA = flags.DEFINE_string("data", None, "Sessions. Without it, simulated Sweden.")
@@ -63,11 +60,6 @@ def _timed(work: Work, run: Callable[[], Any], wait: Callable[[], Any]) -> tuple
     return max(0, seconds[0] - min(seconds[1:])), min(seconds[1:])
 
 
-def _peak_bytes() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else 1024 * peak
-
-
 def _time_ours(work: Work, loss: str, cells: int) -> list[Timing]:
     """The studies' own trainer and runner, with a cell on each core or all under one vmap."""
     import threading
@@ -102,7 +94,7 @@ def _time_ours(work: Work, loss: str, cells: int) -> list[Timing]:
         return {"timing": [*trained, ranked, found.metrics["accuracy"]]}
 
     outcomes = Run().compute([Cell({"n": n}, compute, family="lstm") for n in range(cells)])
-    return [Timing._make([*outcome["timing"], _peak_bytes() // cells]) for outcome in outcomes]
+    return [Timing._make([*outcome["timing"], peak_bytes() // cells]) for outcome in outcomes]
 
 
 def _time_torch(work: Work, form: str, threads: int, barrier: Any) -> list[Timing]:
@@ -125,7 +117,7 @@ def _time_torch(work: Work, form: str, threads: int, barrier: Any) -> list[Timin
         _timed(work, functools.partial(fits[-1].top_k, states, _K + 1, chunk), barrier.wait)[1]
         for chunk in (64, 512)
     )
-    return [Timing(*trained, ranked, fits[-1].accuracy(work.validation, _K), _peak_bytes())]
+    return [Timing(*trained, ranked, fits[-1].accuracy(work.validation, _K), peak_bytes())]
 
 
 def _survey(sessions: int, seed: int, epochs: int) -> tuple[list[np.ndarray], str, int, float]:
@@ -145,17 +137,12 @@ def _survey(sessions: int, seed: int, epochs: int) -> tuple[list[np.ndarray], st
     return orders, ", ".join(devices.describe_devices()), cells, 2 * len(square) ** 3 / min(seconds)
 
 
-def _in_processes(count: int, function: Callable, *arguments: Any) -> list[Any]:
-    with futures.ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
-        return [one.result() for one in [pool.submit(function, *arguments) for _ in range(count)]]
-
-
 def _compare(sessions: Sessions, items: int, name: str) -> None:
     order = np.random.default_rng(0).permutation(len(sessions))
     held_out, rest = np.split(order, [min(_VALIDATION, len(order) // 5)])
     training = sessions.take(rest[: _STEPS.value * _BATCH])
     epochs = max(1, round(_STEPS.value * _BATCH / len(training)))
-    ((orders, hardware, cells, peak),) = _in_processes(1, _survey, len(training), 0, epochs)
+    ((orders, hardware, cells, peak),) = in_processes(_survey, (len(training), 0, epochs))
     work = Work(training, sessions.take(held_out), items, orders, _ROUNDS.value)
     print(f"{name}: {items:,} items, on {hardware}; {peak / 1e9:.0f} GFLOP/s at best.")
     print(f"{'':38}targets/s    carts/s  compile s  peak MB  accuracy")
@@ -171,8 +158,8 @@ def _compare(sessions: Sessions, items: int, name: str) -> None:
         )
         return train, rank
 
-    ours = rates("recsys-jax", _in_processes(1, _time_ours, work, "cross_entropy", cells))
-    bpr = rates("recsys-jax, BPR", _in_processes(1, _time_ours, work, "bpr", cells))
+    ours = rates("recsys-jax", in_processes(_time_ours, (work, "cross_entropy", cells)))
+    bpr = rates("recsys-jax, BPR", in_processes(_time_ours, (work, "bpr", cells)))
     print(f"BPR: {bpr[0] / ours[0]:.2f} times our cross entropy.")
     flop = 6 * (_HIDDEN * items + (20 + _HIDDEN) * 4 * _HIDDEN)
     print(f"Training reaches {ours[0] * flop / peak:.0%} of the matrix-product limit.")
@@ -184,28 +171,20 @@ def _compare(sessions: Sessions, items: int, name: str) -> None:
             for processes in dict.fromkeys((1, cores)):
                 arguments = work, form, cores // processes, manager.Barrier(processes)
                 label = f"PyTorch, {form}, {processes} x {cores // processes} threads"
-                peers.append(rates(label, _in_processes(processes, _time_torch, *arguments)))
+                peers.append(rates(label, in_processes(_time_torch, *[arguments] * processes)))
     best = np.max(peers, axis=0)
     print(f"Training: {ours[0] / best[0]:.2f} times PyTorch at its best.")
     print(f"Ranking: {ours[1] / best[1]:.2f} times PyTorch at its best.")
 
 
-def main(_: Sequence[str]) -> int:
+def main() -> None:
     # Keeps glibc from returning PyTorch's large buffers to the system after every step.
     os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**30))
-    try:
-        data = load_sessions(_DATA.value) if _DATA.value else None
-        markets = chosen_markets([_MARKET.value] if _MARKET.value else [], data)
-        data = (data or simulate_markets(markets)).only(markets)
-        _compare(data.sessions, len(data.vocabulary), data.name)
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 2
-    except ModuleNotFoundError as error:
-        print(f"Error: {error}. Install the peers: pip install '.[benchmark]'", file=sys.stderr)
-        return 2
-    return 0
+    data = load_sessions(_DATA.value) if _DATA.value else None
+    markets = chosen_markets([_MARKET.value] if _MARKET.value else [], data)
+    data = (data or simulate_markets(markets)).only(markets)
+    _compare(data.sessions, len(data.vocabulary), data.name)
 
 
 if __name__ == "__main__":
-    app.run(main)
+    run(main)

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from absl import app, flags
+from harness import peak_bytes
 from pyarrow import parquet
 
 _CASES = flags.DEFINE_list("cases", ["growth", "catalogue"], "The cases to run.")
@@ -47,7 +48,7 @@ def main(_: Sequence[str]) -> None:
             _pid, status, usage = os.wait4(process.pid, 0)
             if status:
                 sys.exit(f"{name} failed.")
-            peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            peak = peak_bytes(usage)
             wall, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
             print(f"{name:20}{wall:8.0f}{cpu:8.0f}{peak / 1e9:9.2f}", flush=True)
 

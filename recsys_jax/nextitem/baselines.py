@@ -28,6 +28,14 @@ class CountScorer:
     window: int
 
     def rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
+        if self.window > 1:
+            return self._rank_in_pieces(carts, k, allowed)
+        # Only the last item matters, so each distinct one is ranked once.
+        _, first, same = np.unique(carts.items[carts.stops - 1], True, True)
+        items, scores = self._rank_in_pieces(carts.take(first), k, allowed)
+        return Ranking(items[same], scores[same])
+
+    def _rank_in_pieces(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
         widest = min(len(allowed), self._longest_row * min(self.window, carts.lengths.max())) + k
         pieces = carts.pieces(max(1, _ENTRIES_AT_ONCE // widest))
         return Ranking.concatenate(self._rank(piece, k, allowed) for piece in pieces)

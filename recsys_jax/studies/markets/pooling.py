@@ -11,7 +11,7 @@ import numpy as np
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.monitor import UNMONITORED, Monitor
 from recsys_jax.nextitem import metrics
-from recsys_jax.nextitem.carts import Carts, Ranking
+from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Training
 
@@ -53,13 +53,9 @@ def _renumbered(sessions: Sessions, catalogue: np.ndarray) -> Sessions:
 
 
 def _hits(counted: Sessions, held_out: Sessions, allowed: np.ndarray, k: int) -> int:
-    """Only a cart's last item matters, so each distinct one is ranked once."""
     if not len(counted):
         return 0
     scorer = MODELS["markov_last"].fit(Training(sessions=counted, catalogue_size=len(allowed)))
-    events = held_out.events_with_a_next()
-    last, cart = np.unique(held_out.items[events], return_inverse=True)
-    carts = Carts(last, np.arange(len(last)), np.arange(len(last)) + 1)
-    best = scorer.rank(carts, min(k + 1, int(allowed.sum())), allowed)
-    ranking = Ranking(best.items[cart], best.scores[cart])
-    return int(np.isfinite(metrics.target_ranks(ranking, held_out.items[events + 1], k)).sum())
+    carts = Carts.before_targets(held_out)
+    ranking = scorer.rank(carts, min(k + 1, int(allowed.sum())), allowed)
+    return int(np.isfinite(metrics.target_ranks(ranking, carts.items[carts.stops], k)).sum())
