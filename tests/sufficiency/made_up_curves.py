@@ -5,7 +5,7 @@ import numpy as np
 from recsys_jax.studies.enough import noise
 
 ALL = 10_000
-FULL = ALL * np.array([0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1])
+FULL = ALL * np.array([0.05, 0.1, 0.2, 0.3, 0.6, 1])
 PILOT = ALL * 0.3 / 1.5 ** np.arange(6, -1, -1)
 
 # Each maps a share of all the data to an accuracy.

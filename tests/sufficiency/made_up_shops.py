@@ -32,10 +32,6 @@ def study(table, **settings):
     return api.execute(STUDY, config, [table], ReadOptions(), None)
 
 
-class OwnModel(Model):
-    __hash__ = object.__hash__
-
-
 def watched(seen, diverges=lambda training: False, base="markov_last", **changes):
     """A counting model that notes its training sessions."""
 
@@ -45,4 +41,4 @@ def watched(seen, diverges=lambda training: False, base="markov_last", **changes
             raise DivergedError("the loss turned nan")
         return MODELS[base].fit(training)
 
-    return OwnModel("own", fit, MODELS[base].demand, **changes)
+    return Model("own", fit, MODELS[base].demand, **changes)

@@ -58,7 +58,7 @@ def test_the_window_is_found_in_days():
     assert verdict["all_days"] == 300
     assert verdict["enough_days"] == np.ceil(verdict["enough_sessions"] / 10)
     assert verdict["enough_days_interval"][0] <= 30 <= verdict["enough_days_interval"][1] < 60
-    assert result.results["days"].to_pylist() == [15, 30, 60, 90, 150, 210, 300]
+    assert result.results["days"].to_pylist() == [15, 30, 60, 90, 180, 300]
     assert f"the last {verdict['enough_days']:g} of 300 days" in result.presentation.answer[0]
 
 

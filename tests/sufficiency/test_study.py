@@ -77,7 +77,7 @@ def test_a_size_that_diverges_is_left_out():
     result = study(pairs(1100, 30), models=[model])
     assert result.results["status"].to_pylist().count("diverged") == 3
     assert only_verdict(result)["saturated"]
-    assert warned(result, "3 of 3 repeats and 6 of 7 sizes")
+    assert warned(result, "3 of 3 repeats and 5 of 6 sizes")
 
 
 def test_a_repeat_that_diverges_at_the_largest_size_is_left_out():
@@ -85,7 +85,7 @@ def test_a_repeat_that_diverges_at_the_largest_size_is_left_out():
     model = watched([], lambda t: len(t.sessions) == 1000 and next(failures, False))
     result = study(pairs(1100, 30), models=[model])
     assert only_verdict(result)["enough_sessions"] < 200
-    assert warned(result, "2 of 3 repeats and 7 of 7 sizes")
+    assert warned(result, "2 of 3 repeats and 6 of 6 sizes")
 
 
 @pytest.mark.parametrize("pilot", [None, 0.3])
@@ -145,7 +145,7 @@ def test_the_command_writes_a_report_without_ids_and_reuses_cells(cli, tmp_path)
         assert "person1" not in text
         assert "invoice1" not in text
     _, _, err = cli("sufficiency", *flags, "--tolerance=0.2", f"--out={tmp_path / 'b'}")
-    assert "21 of 21 cells are already done" in err
+    assert "18 of 18 cells are already done" in err
     (looser,) = json.loads((tmp_path / "b/summary.json").read_text())["verdicts"]
     assert looser["enough_sessions"] < verdict["enough_interval"][0]
 

@@ -97,8 +97,8 @@ def test_the_smallest_size_is_only_an_upper_bound(name):
 
 
 def test_enough_comes_after_a_dip():
-    verdict = judge(exact(FULL, [0.2, 0.3, 0.3, 0.2, 0.3, 0.3, 0.3]), ALL, 0.05, 0)
-    assert 3000 < verdict.enough.value <= 5000
+    verdict = judge(exact(FULL, [0.2, 0.3, 0.3, 0.2, 0.3, 0.3]), ALL, 0.05, 0)
+    assert 3000 < verdict.enough.value <= 6000
 
 
 def test_a_curve_that_has_only_begun_to_rise_is_not_saturated():
@@ -116,7 +116,7 @@ def test_a_pilot_must_see_a_rise_and_its_end():
 
 
 def test_a_jump_at_the_largest_size_is_not_saturated():
-    assert judge(exact(FULL, [0.1] * 6 + [0.12]), ALL, 0.05, 0).state != State.SATURATED
+    assert judge(exact(FULL, [0.1] * 5 + [0.12]), ALL, 0.05, 0).state != State.SATURATED
 
 
 def test_a_handful_of_sessions_that_agree_settle_nothing():

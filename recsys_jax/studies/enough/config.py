@@ -9,7 +9,7 @@ from recsys_jax.options import option
 from recsys_jax.studies.enough.reductions import CUSTOMERS, RANDOM, RECENCY, SESSIONS, TEMPORAL
 from recsys_jax.studies.session_inputs import EvaluationConfig
 
-FRACTIONS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0)
+FRACTIONS = (0.05, 0.1, 0.2, 0.3, 0.6, 1.0)
 PILOT_SIZES, PILOT_RATIO = 7, 1.5
 
 
