@@ -16,7 +16,7 @@ from recsys_jax.errors import InputError
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.options import Options, option, settings_of
 from recsys_jax.runs import folder as run_folder
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
 from recsys_jax.studies import sufficiency
 from recsys_jax.studies.enough.backtest import backtest

@@ -17,10 +17,10 @@ from recsys_jax.report.output import write_result
 from recsys_jax.report.stored import plain
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs import rating_model
-from recsys_jax.runs.cells import Run
 from recsys_jax.runs.cluster import Cluster
 from recsys_jax.runs.next_item_model import NextItemModel
 from recsys_jax.runs.rating_model import RatingModel
+from recsys_jax.runs.runner import Run
 from recsys_jax.runs.saved_model import SavedModel
 from recsys_jax.seeds import digest
 from recsys_jax.studies.result import Result

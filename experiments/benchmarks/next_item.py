@@ -71,7 +71,7 @@ def _time_ours(work: Work, loss: str, cells: int) -> list[Timing]:
     from recsys_jax.nextitem.protocol import Training
     from recsys_jax.nextitem.settings import ModelSettings
     from recsys_jax.runs.cell import Cell
-    from recsys_jax.runs.cells import Run
+    from recsys_jax.runs.runner import Run
 
     devices.configure_process()
     model, barrier = MODELS["lstm"], threading.Barrier(cells)

@@ -12,7 +12,7 @@ from recsys_jax.mf.lines import SHIPPED_LINE, SHIPPED_LINE_DATA
 from recsys_jax.mf.settings import METHODS
 from recsys_jax.mf.stopping import DIVERGED, TARGET_MARGIN, Curve, until_stop
 from recsys_jax.options import option
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import rating_cells, rating_sweeps
 from recsys_jax.studies.rating_cells import RatingSet
 from recsys_jax.studies.rating_sweeps import Prediction

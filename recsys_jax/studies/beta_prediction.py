@@ -10,7 +10,7 @@ from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.errors import InputError
 from recsys_jax.mf.lines import mean_interval
 from recsys_jax.mf.stopping import DIVERGED
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import rating_cells, rating_sweeps
 from recsys_jax.studies.rating_cells import RatingSet
 from recsys_jax.studies.rating_sweeps import Prediction, Sweep, percent, rmse_series

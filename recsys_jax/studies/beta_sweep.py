@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from recsys_jax.mf.lines import fit_line
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import rating_cells
 from recsys_jax.studies.rating_cells import RatingSet, SweepOptions
 from recsys_jax.studies.rating_sweeps import LANE_COLUMNS, Sweep, lane_row, percent, run_sweeps

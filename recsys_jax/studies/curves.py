@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from recsys_jax.nextitem.metrics import METRICS
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies.result import Series, Table
 from recsys_jax.studies.trials import Method, Trial
 
@@ -65,10 +65,12 @@ class Curve:
         return np.array([[read(point) for point in repeat] for repeat in self.points], float)
 
 
-def measure_curves(planned: Sequence[tuple[float, Trial]], run: Run) -> list[Curve]:
+def measure_curves(
+    planned: Sequence[tuple[float, Trial]], run: Run, reuse_siblings: bool = False
+) -> list[Curve]:
     """Runs each (fraction, trial), and groups them by market and method."""
     grouped: dict[tuple[str, str], dict[int, list[Point]]] = {}
-    outcomes = run.compute([trial.cell() for _, trial in planned])
+    outcomes = run.compute([trial.cell() for _, trial in planned], reuse_siblings)
     for (fraction, trial), outcome in zip(planned, outcomes, strict=True):
         repeats = grouped.setdefault((trial.market, trial.method.label), {})
         repeats.setdefault(trial.repeat, []).append(Point(fraction, trial, outcome))

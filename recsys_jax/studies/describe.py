@@ -21,7 +21,7 @@ from recsys_jax.errors import InputError
 from recsys_jax.files import user_path
 from recsys_jax.options import Options, option
 from recsys_jax.runs import folder as run_folder
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies.result import Curves, Figure, Presentation, Result, Series, Table
 from recsys_jax.studies.study import Inputs, Study
 

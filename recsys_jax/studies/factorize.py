@@ -16,8 +16,8 @@ from recsys_jax.mf.settings import METHODS, PAPER_REDUCTION
 from recsys_jax.mf.stopping import DIVERGED, EPOCH_LIMIT, TARGET_MARGIN, Curve, until_stop
 from recsys_jax.options import option, settings_of
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Run
 from recsys_jax.runs.rating_model import RatingModel
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import rating_cells
 from recsys_jax.studies.rating_cells import RatingSet
 from recsys_jax.studies.rating_sweeps import rmse_series

@@ -18,7 +18,7 @@ from recsys_jax.monitor import Monitor
 from recsys_jax.options import option
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
 from recsys_jax.studies.study import Inputs
 

@@ -12,7 +12,7 @@ from recsys_jax.mf.settings import PAPER_REDUCTION
 from recsys_jax.mf.stopping import CONVERGED, DIVERGED, EPOCH_LIMIT, Curve, until_stop
 from recsys_jax.options import option
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies.rating_cells import RatingSet, SweepOptions, sweep_cell
 from recsys_jax.studies.result import Series
 

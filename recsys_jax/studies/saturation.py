@@ -11,10 +11,10 @@ from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.protocol import Model, Size
+from recsys_jax.nextitem.protocol import Model
 from recsys_jax.nextitem.settings import LOSSES
 from recsys_jax.options import option
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import curves, session_inputs, trials
 from recsys_jax.studies.curves import Curve
 from recsys_jax.studies.result import Curves, Figure, Presentation, Result
@@ -52,9 +52,7 @@ def prepare(
             config, markets, lambda scale: estimated_seconds(config, markets, scale)
         )
     data = session_inputs.large_enough(data, markets, config.market, config, min(config.fractions))
-    size = Size(len(data.sessions), data.sessions.target_count, len(data.vocabulary))
-    for method in trials.methods_of(config.models, config.losses, size.items):
-        trials.require_memory(method, size, config)
+    trials.require_memory_for(config.models, config.losses, config, data)
     config = dataclasses.replace(
         config, market=data.markets, fractions=tuple(sorted(config.fractions))
     )
@@ -62,12 +60,7 @@ def prepare(
 
 
 def estimated_seconds(config: SaturationConfig, markets: Sequence[str], scale: float) -> float:
-    sizes = (session_inputs.simulated_size(market, scale) for market in markets)
-    whole = sum(
-        method.demand(size, config).seconds
-        for size in sizes
-        for method in trials.methods_of(config.models, config.losses, size.items)
-    )
+    whole = trials.simulated_seconds(config.models, config.losses, config, markets, scale)
     return whole * config.repeats * sum(config.fractions)
 
 

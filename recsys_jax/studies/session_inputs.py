@@ -15,7 +15,7 @@ from recsys_jax.nextitem.protocol import Size
 from recsys_jax.nextitem.settings import ModelSettings
 from recsys_jax.nextitem.splits import VALIDATION_SHARE, require_sessions
 from recsys_jax.options import option
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 
 DEFAULT_SIMULATED_MARKET = "sweden"
 SIMULATED_MARKETS = tuple(sorted(simulated_markets.MARKETS))

@@ -12,8 +12,9 @@ from recsys_jax.errors import InputError
 from recsys_jax.monitor import Monitor
 from recsys_jax.nextitem import splits
 from recsys_jax.options import option
+from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Cell, Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest, generator
 from recsys_jax.studies import session_inputs, trials
 from recsys_jax.studies.markets import catalogues, embedding, measures, similarity_report

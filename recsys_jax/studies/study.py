@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.options import Options
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies.result import Result
 
 Config = TypeVar("Config", bound=Options)

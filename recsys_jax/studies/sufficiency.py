@@ -1,6 +1,7 @@
 """How much data is enough: a number, its interval, and whether more would help."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,9 +12,7 @@ from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem import splits
-from recsys_jax.nextitem.protocol import Size
-from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Cell, Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import curves, session_inputs, trials
 from recsys_jax.studies.curves import Curve
 from recsys_jax.studies.enough import exhibits, findings, opting_out, reductions, wording
@@ -32,28 +31,16 @@ def prepare(
     data = session_inputs.real_sessions(config, sources, reading)
     markets = session_inputs.chosen_markets(config.market, data)
     if data is None:
-        config, data = session_inputs.simulate(
-            config, markets, lambda scale: _estimated_seconds(config, markets, scale)
-        )
-    data = data.only(markets)
-    for market in markets:
+        # The same for a pilot as for the full run, so that both are about the same data.
+        fits = config.repeats * max(sum(config.fractions), sum(FRACTIONS))
+        seconds = functools.partial(trials.simulated_seconds, config.models, (), config, markets)
+        config, data = session_inputs.simulate(config, markets, lambda s: fits * seconds(s))
+    data = session_inputs.large_enough(data, markets, config.market, config, config.fractions[0])
+    for market in data.markets:
         _reductions(config, data.only([market]))
-    size = Size(len(data.sessions), data.sessions.target_count, len(data.vocabulary))
-    for method in trials.methods_of(config.models, (), size.items):
-        trials.require_memory(method, size, config)
-    config = dataclasses.replace(config, market=markets)
+    trials.require_memory_for(config.models, (), config, data)
+    config = dataclasses.replace(config, market=data.markets)
     return Inputs(config, data, data.fingerprint(), session_inputs.label(data))
-
-
-def _estimated_seconds(config: SufficiencyConfig, markets: Sequence[str], scale: float) -> float:
-    sizes = (session_inputs.simulated_size(market, scale) for market in markets)
-    whole = sum(
-        method.demand(size, config).seconds
-        for size in sizes
-        for method in trials.methods_of(config.models, (), size.items)
-    )
-    # The same for a pilot as for the full run, so that both are about the same data.
-    return whole * config.repeats * max(sum(config.fractions), sum(FRACTIONS))
 
 
 def _reductions(config: SufficiencyConfig, data: SessionData) -> list[Reduction]:
@@ -75,16 +62,6 @@ def _reductions(config: SufficiencyConfig, data: SessionData) -> list[Reduction]
     return found
 
 
-class _SharingRun(Run):
-    """Reuses the cells of neighbouring run folders, so another --tolerance trains nothing."""
-
-    def __init__(self, run: Run):
-        self._run, self.warnings = run, run.warnings
-
-    def compute(self, cells: Sequence[Cell], reuse_siblings: bool = True) -> list[Outcome]:
-        return self._run.compute(cells, reuse_siblings)
-
-
 def measure(
     config: SufficiencyConfig, data: SessionData, run: Run
 ) -> tuple[list[Curve], dict[str, list[Reduction]]]:
@@ -97,7 +74,8 @@ def measure(
         run.warn(*reductions.reduction_warnings(corpus.data, config.reduce_by, config.split))
         run.warn(*validation_warnings(market, len(reduced[market][0].validation)))
         planned += _plan(config, corpus, reduced[market])
-    return curves.measure_curves(planned, _SharingRun(run)), reduced
+    # With the cells of neighbouring run folders, another --tolerance trains nothing.
+    return curves.measure_curves(planned, run, reuse_siblings=True), reduced
 
 
 def run(config: SufficiencyConfig, data: SessionData, run: Run) -> Result:

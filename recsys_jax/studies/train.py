@@ -1,6 +1,7 @@
 """Fits one next-item model on all the sessions, for use."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +12,10 @@ from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.protocol import Size
 from recsys_jax.nextitem.settings import LOSSES
 from recsys_jax.options import option
-from recsys_jax.runs.cells import Run
 from recsys_jax.runs.next_item_model import NextItemModel
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import session_inputs, trials
 from recsys_jax.studies.result import Presentation, Result
 from recsys_jax.studies.study import Inputs, Study
@@ -41,16 +41,12 @@ def prepare(
 ) -> Inputs[TrainConfig, SessionData]:
     data = session_inputs.real_sessions(config, sources, reading)
     markets = session_inputs.chosen_markets(config.market, data)
+    asked = [config.model], [config.loss] if config.loss else []
     if data is None:
-
-        def seconds_at(scale: float) -> float:
-            sizes = [session_inputs.simulated_size(market, scale) for market in markets]
-            return sum(_method(config, size.items).demand(size, config).seconds for size in sizes)
-
+        seconds_at = functools.partial(trials.simulated_seconds, *asked, config, markets)
         config, data = session_inputs.simulate(config, markets, seconds_at)
     data = data.only(markets)
-    size = Size(len(data.sessions), data.sessions.target_count, len(data.vocabulary))
-    trials.require_memory(_method(config, size.items), size, config)
+    trials.require_memory_for(*asked, config, data)
     config = dataclasses.replace(config, market=markets)
     return Inputs(config, data, data.fingerprint(), f"{config.model} {session_inputs.label(data)}")
 

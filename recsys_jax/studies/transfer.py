@@ -11,7 +11,7 @@ from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, market_ke
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.protocol import Size
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import session_inputs, trials
 from recsys_jax.studies.markets import attempts, catalogues, embedding, transfer_report
 from recsys_jax.studies.markets.choice import (

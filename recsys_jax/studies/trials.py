@@ -18,7 +18,7 @@ from recsys_jax.options import settings_of
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.seeds import digest, seed_of
-from recsys_jax.studies.session_inputs import EvaluationConfig, SessionConfig
+from recsys_jax.studies.session_inputs import EvaluationConfig, SessionConfig, simulated_size
 
 NO_LOSS = "none"
 LARGE_CATALOGUE = 100_000
@@ -66,6 +66,30 @@ def require_memory(method: Method, size: Size, config: SessionConfig) -> None:
         f"Training {method.label} on {size.items:,} items",
         "Lower --embedding_size, --hidden_size or --batch_size, use the sampled_softmax loss, "
         "or keep fewer items.",
+    )
+
+
+def require_memory_for(
+    models: Sequence[str | Model], losses: Sequence[str], config: SessionConfig, data: SessionData
+) -> None:
+    """Refuses, before any training, a model that could not train on all of `data`."""
+    size = Size(len(data.sessions), data.sessions.target_count, len(data.vocabulary))
+    for method in methods_of(models, losses, size.items):
+        require_memory(method, size, config)
+
+
+def simulated_seconds(
+    models: Sequence[str | Model],
+    losses: Sequence[str],
+    config: SessionConfig,
+    markets: Sequence[str],
+    scale: float,
+) -> float:
+    """One core's estimated time to fit each method once, on the whole of each simulated market."""
+    return sum(
+        method.demand(size, config).seconds
+        for size in (simulated_size(market, scale) for market in markets)
+        for method in methods_of(models, losses, size.items)
     )
 
 

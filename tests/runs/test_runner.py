@@ -8,8 +8,8 @@ from recsys_jax.errors import DivergedError, InputError
 from recsys_jax.gathering import Gathering
 from recsys_jax.runs import progress, workers
 from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cells import Run
 from recsys_jax.runs.cluster import share_out
+from recsys_jax.runs.runner import Run
 
 
 def squares(numbers, calls):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import curves, sufficiency
 from recsys_jax.studies.enough.config import SufficiencyConfig
 from recsys_jax.studies.result import Curves, Figure, Presentation, Result, Series, Table

@@ -8,7 +8,7 @@ import numpy as np
 
 from recsys_jax.datasets.session_data import ALL_MARKETS
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import trials
 from recsys_jax.studies.markets.choice import Choice
 from recsys_jax.studies.markets.transfer_config import (

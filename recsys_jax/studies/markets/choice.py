@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from recsys_jax.monitor import Monitor
+from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.runs.cells import Cell, Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
 from recsys_jax.studies.markets import embedding, measures, pooling
 from recsys_jax.studies.markets.lending import Lending

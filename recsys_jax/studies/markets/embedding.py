@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys_jax.datasets import simulated_markets
 from recsys_jax.nextitem.protocol import Size
-from recsys_jax.runs.cells import Run
+from recsys_jax.runs.runner import Run
 from recsys_jax.studies import session_inputs, trials
 from recsys_jax.studies.session_inputs import SessionConfig
 
