@@ -1,6 +1,8 @@
-"""How much memory a factorisation needs, and how many lanes fit in it."""
+"""How much memory a factorisation needs, how many lanes fit in it, and how it is paged."""
 
-from typing import NamedTuple
+import ctypes
+import sys
+from typing import Any, NamedTuple
 
 from recsys_jax import devices
 
@@ -14,7 +16,8 @@ _TABLE_COPIES = 2
 # Tables this large miss every cache, so on a CPU wider groups would save little time.
 _CPU_TABLE_BYTES = 3e9
 _CPU_MOST_LANES = 32
-_CPU_VECTOR = 8
+_CPU_VECTOR = 4
+_HUGE_PAGE_BYTES, _MADV_COLLAPSE = 2**21, 25
 
 
 class Footprint(NamedTuple):
@@ -46,3 +49,20 @@ def padded_lanes(lanes: int, most: int) -> int:
     if not devices.on_cpu() or lanes <= _CPU_VECTOR // 2:
         return lanes
     return min(lanes + -lanes % _CPU_VECTOR, most)
+
+
+def in_huge_pages(tables: Any) -> Any:
+    """Asks Linux to back a CPU's tables with 2 MB pages, and returns them unchanged.
+
+    With small pages nearly every rating's rows miss the address cache. It is only advice, so a
+    kernel that declines it (before 6.1) is no error.
+    """
+    import jax
+
+    for table in jax.tree.leaves(jax.block_until_ready(tables)):
+        if sys.platform == "linux" and devices.on_cpu() and table.nbytes >= _HUGE_PAGE_BYTES:
+            before = table.unsafe_buffer_pointer() % _HUGE_PAGE_BYTES
+            length = before + table.nbytes + -(before + table.nbytes) % _HUGE_PAGE_BYTES
+            start = ctypes.c_void_p(table.unsafe_buffer_pointer() - before)
+            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(length), _MADV_COLLAPSE)
+    return tables

@@ -17,6 +17,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from recsys_jax import devices
 from recsys_jax.mf import model
 from recsys_jax.mf.folds import Folds, Ratings
+from recsys_jax.mf.memory import in_huge_pages
 from recsys_jax.mf.model import EpochTotals, Sum, Tables
 from recsys_jax.mf.rules import Rule
 
@@ -129,7 +130,8 @@ def _as_one_kernel(function: Callable, static: tuple[str, ...], donate: tuple[in
         result = jax.jit(functools.partial(function, **settings))(*arrays)
         return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
-    return jax.jit(marked, static_argnames=static, donate_argnums=donate)
+    wide = {"xla_cpu_prefer_vector_width": 512}  # Without AVX-512 it changes nothing.
+    return jax.jit(marked, static_argnames=static, donate_argnums=donate, compiler_options=wide)
 
 
 train_kernel = _as_one_kernel(train_stretch, ("rule", "parts", "watch"), donate=(0,))
@@ -161,13 +163,13 @@ class SequentialDriver:
 
     def start(self, factors: Iterable[tuple[np.ndarray, np.ndarray]], lanes: int) -> None:
         self._tables = [
-            jax.block_until_ready(_initial_tables(*self._put(pair), rule=self._rule, lanes=lanes))
+            in_huge_pages(_initial_tables(*self._put(pair), rule=self._rule, lanes=lanes))
             for pair in factors
         ]
 
     def restore(self, tables: Iterable[Tables]) -> None:
         # A copy, since the kernel overwrites its tables and a CPU array may share NumPy's memory.
-        self._tables = [jax.tree.map(jnp.copy, self._put(fold)) for fold in tables]
+        self._tables = [in_huge_pages(jax.tree.map(jnp.copy, self._put(fold))) for fold in tables]
 
     def tables(self) -> Sequence[Tables]:
         return jax.tree.map(np.asarray, self._tables)

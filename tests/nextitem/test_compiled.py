@@ -81,10 +81,11 @@ def test_training_lowers_for_tpu_and_cuda_in_full_precision(name, loss):
     )
 
 
-def test_ranking_and_mixing_lower_for_tpu_and_cuda_in_full_precision():
-    arguments = shape(320, 64), 4, shape(4, 64, 63)
+@pytest.mark.parametrize("items", [320, 3200])
+def test_ranking_and_mixing_lower_for_tpu_and_cuda_in_full_precision(items):
+    arguments = shape(items, 64), 4, shape(4, 64, 63)
     for normalised in (False, True):
-        allowed = shape(300, dtype=bool)
+        allowed = shape(items - 20, dtype=bool)
         lowered_for_accelerators(
             ranking.best_items, *arguments, allowed, k=5, normalised=normalised
         )

@@ -62,9 +62,11 @@ def test_scores_of_the_wrong_shape_are_named():
 
 class TopKTest(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True)
-    @parameterized.parameters((1, 1000), (5, 3), (40, 20))
-    def test_ranking_by_blocks_is_a_stable_sort(self, k, distinct):
-        scores = np.random.default_rng(k).integers(distinct, size=(320, 7)).astype(np.float32)
+    @parameterized.parameters(
+        (1, 1000, 320), (5, 3, 320), (12, 200, 320), (40, 20, 320), (1, 9000, 1280), (5, 3, 1280)
+    )
+    def test_top_k_is_a_stable_sort(self, k, distinct, size):
+        scores = np.random.default_rng(k).integers(distinct, size=(size, 7)).astype(np.float32)
         items, best = self.variant(lambda s: ranking.top_k(s, k))(jax.numpy.array(scores))
         np.testing.assert_array_equal(items, np.argsort(-scores.T, kind="stable")[:, :k])
         np.testing.assert_array_equal(best, -np.sort(-scores.T)[:, :k])
