@@ -9,6 +9,9 @@ import psutil
 
 from recsys_jax.errors import InputError
 
+WIDE_CPU_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+"""Options for `jax.jit`. Without them XLA uses only half of an AVX-512 register."""
+
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 

@@ -130,8 +130,12 @@ def _as_one_kernel(function: Callable, static: tuple[str, ...], donate: tuple[in
         result = jax.jit(functools.partial(function, **settings))(*arrays)
         return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
-    wide = {"xla_cpu_prefer_vector_width": 512}  # Without AVX-512 it changes nothing.
-    return jax.jit(marked, static_argnames=static, donate_argnums=donate, compiler_options=wide)
+    return jax.jit(
+        marked,
+        static_argnames=static,
+        donate_argnums=donate,
+        compiler_options=devices.WIDE_CPU_VECTORS,
+    )
 
 
 train_kernel = _as_one_kernel(train_stretch, ("rule", "parts", "watch"), donate=(0,))

@@ -20,6 +20,7 @@ from recsys_jax.nextitem.protocol import LengthProfile
 
 _SIZES = 4
 _MOST_SCORES = 6_000_000  # In one chunk: about what a CPU's last cache holds.
+_MOST_TARGETS = 320  # In one chunk. Larger ones make the products no faster.
 
 
 class Chunks(NamedTuple):
@@ -34,7 +35,10 @@ class Chunks(NamedTuple):
 
     @classmethod
     def for_profile(cls, profile: LengthProfile, batch_size: int, scored: int) -> "Chunks":
-        typical, most = profile.mean * batch_size, max(64, _MOST_SCORES // scored)
+        typical, most = (
+            profile.mean * batch_size,
+            max(64, min(_MOST_SCORES // scored, _MOST_TARGETS)),
+        )
         grain = 2 ** int(math.log2(max(1, min(typical / 4, most / _SIZES, 128))))
         spread = math.sqrt(batch_size) * profile.deviation
         # Up to a heavy step, unless the smallest size would then be too large for a light one.

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from recsys_jax import devices
 from recsys_jax.nextitem import losses, output_layer
 from recsys_jax.nextitem.network import Network, Params
 from recsys_jax.nextitem.output_layer import Chunks, Scored
@@ -129,3 +130,8 @@ def train_stretch(
     """Takes the first `steps` of the stacked batches, and returns the sum of their losses."""
     step = functools.partial(take_step, program, batches, seed, proposal)
     return jax.lax.fori_loop(0, steps, step, (state, jnp.zeros((), jnp.float32)))
+
+
+train_stretch_on_cpu = jax.jit(
+    train_stretch, static_argnums=0, donate_argnums=1, compiler_options=devices.WIDE_CPU_VECTORS
+)

@@ -17,7 +17,14 @@ import numpy as np
 from recsys_jax import devices
 from recsys_jax.gathering import Gathering
 from recsys_jax.nextitem.packing import DEPTH, Batch, Lanes
-from recsys_jax.nextitem.steps import Program, Proposal, TrainState, take_step, train_stretch
+from recsys_jax.nextitem.steps import (
+    Program,
+    Proposal,
+    TrainState,
+    take_step,
+    train_stretch,
+    train_stretch_on_cpu,
+)
 
 _BY_CELL = Batch(Lanes(0, 0, None), 0, 0, 0)  # A batched depth would make the loops copy buffers.
 _COPIES_OF_SCORES = 3
@@ -29,7 +36,9 @@ def stretch_trainer(
 ) -> Iterator[Callable[..., tuple[TrainState, Any]]]:
     """Yields `train_stretch` for this program: shared with other cells, where they fit."""
     if gathering is None or not _fits(program, lanes, gathering.width):
-        yield functools.partial(train_stretch, program)
+        yield functools.partial(
+            train_stretch_on_cpu if devices.on_cpu() else train_stretch, program
+        )
         return
     serve = functools.partial(_serve, dataclasses.replace(program, chunks=None), gathering.width)
 

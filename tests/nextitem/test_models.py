@@ -182,10 +182,11 @@ def test_a_loss_that_turns_nan_is_reported():
 
 def test_all_fractions_and_seeds_share_one_compiled_program():
     fitted("lstm")
-    compiled = steps.train_stretch._cache_size()
+    kernel = steps.train_stretch_on_cpu if jax.default_backend() == "cpu" else steps.train_stretch
+    compiled = kernel._cache_size()
     for count in (5, 150, 900):
         fit("lstm", counting_sessions(count, count), {"epochs": 1}, seed=count)
-    assert steps.train_stretch._cache_size() == compiled
+    assert kernel._cache_size() == compiled > 0
 
 
 @pytest.mark.parametrize(("name", "loss"), [("lstm", "cross_entropy"), ("gru", "bpr")])
