@@ -11,6 +11,7 @@ from typing import Any
 
 from recsys_jax import devices, files
 from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.datasets.reading.conditions import Condition
 from recsys_jax.errors import InputError
 from recsys_jax.options import Options, settings_of
 from recsys_jax.report.output import write_result
@@ -55,6 +56,7 @@ def execute(
             "reading": settings_of(reading),
             "data_fingerprint": inputs.fingerprint,
             "command": _command(study, inputs.config, sources, reading),
+            "report_command": _command(study, inputs.config, sources, _without_ids(reading)),
             "devices": devices.describe_devices(),
         }
         with run_folder.locked(out):
@@ -87,6 +89,11 @@ def _command(study: Study, config: Options, sources: Sequence[Any], reading: Rea
                 text = _comma_list(value) if isinstance(value, tuple) else value
                 words.append(f"--{field.name}={text}")
     return shlex.join(words)
+
+
+def _without_ids(reading: ReadOptions) -> ReadOptions:
+    keep = (str(Condition.parse(text).without_ids(reading)) for text in reading.keep)
+    return dataclasses.replace(reading, keep=tuple(keep))
 
 
 def _comma_list(values: Iterable[Any]) -> str:

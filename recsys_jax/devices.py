@@ -24,7 +24,8 @@ def configure_process(cache: Path | None = None) -> None:
     if cache and jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # With nowhere to keep programs, they are compiled anew.
             (cache / "compiled").mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
+            if os.access(cache / "compiled", os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import string
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,9 @@ from recsys_jax.cli import flags, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
-_PROGRAM = re.compile(r"^(?:recsys-jax |python experiments/)(\w+)(?:\.py)?(.*)", re.MULTILINE)
+_PROGRAM = re.compile(
+    r"^(?:(?:time )?recsys-jax |python experiments/)(\w+)(?:\.py)?(.*)", re.MULTILINE
+)
 
 
 @pytest.fixture(autouse=True)
@@ -25,12 +28,14 @@ def beside_the_examples(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_work(page, cli):
     """A command that needs real data or minutes of training is only checked for its flags."""
-    names = {}
+    names, variables = {}, {}
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue
-        for name, rest in _PROGRAM.findall(code.replace("\\\n", " ")):
+        variables |= dict(re.findall(r'^(\w+)="?([^"(\n]*)"?$', code, re.M))
+        code = string.Template(code.replace("\\\n", " ")).safe_substitute(variables)
+        for name, rest in _PROGRAM.findall(code):
             if name not in main.COMMANDS:
                 assert list((ROOT / "experiments").glob(f"{name}*"))
             elif "=data/" in rest or name == "recommend":

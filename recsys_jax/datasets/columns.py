@@ -81,6 +81,14 @@ def candidates(role: str, headers: Sequence[str], taken: Sequence[int] = ()) -> 
     return [i for i, strength in found.items() if strength == min(found.values())]
 
 
+def may_identify(name: str, options: ReadOptions) -> bool:
+    """Whether a column that a user named may hold sessions or people. A number may be any."""
+    roles = ("session", "customer", "user")
+    given = [key(column) for role in roles if (column := options.column_for(role))]
+    unsure = any(column.isdecimal() for column in (name, *given))
+    return unsure or key(name) in (*given, "name") or any(r in _strengths(name) for r in roles)
+
+
 def find(name: str, headers: Sequence[str], label: str, flag: str) -> int:
     """The column that a user named, by its header or by its number from 1."""
     found = [i for i, header in enumerate(headers) if header == name.strip()]

@@ -149,9 +149,6 @@ def epoch_kernel(
     return each_fold(tables, training, held_out, means, rates, regularization)
 
 
-_initial_tables = jax.jit(model.initial_tables, static_argnames=("rule", "lanes"))
-
-
 class LevelDriver:
     """Holds the tables of all folds as one stack on the device."""
 
@@ -165,7 +162,7 @@ class LevelDriver:
 
     def start(self, factors: Iterable[tuple[np.ndarray, np.ndarray]], lanes: int) -> None:
         stacked = self._put([np.stack(tables) for tables in zip(*factors, strict=True)])
-        self._tables = _initial_tables(*stacked, rule=self._rule, lanes=lanes)
+        self._tables = model.initial_tables(*stacked, rule=self._rule, lanes=lanes)
 
     def restore(self, tables: Iterable[Tables]) -> None:
         self._tables = jax.tree.map(lambda *folds: jnp.stack(self._put(folds)), *tables)

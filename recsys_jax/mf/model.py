@@ -49,6 +49,7 @@ class Sum(NamedTuple):
         return Sum(total, (total - self.total) - corrected)
 
 
+@functools.partial(jax.jit, static_argnames=("rule", "lanes"))
 def initial_tables(users: jax.Array, items: jax.Array, *, rule: Rule, lanes: int) -> Tables:
     """Gives every lane the same factors, [R, K]."""
     return Tables(*(rule.init(jnp.repeat(table, lanes, axis=-1)) for table in (users, items)))

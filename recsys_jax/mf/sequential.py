@@ -141,7 +141,6 @@ def _as_one_kernel(function: Callable, static: tuple[str, ...], donate: tuple[in
 train_kernel = _as_one_kernel(train_stretch, ("rule", "parts", "watch"), donate=(0,))
 score_kernel = _as_one_kernel(score_held_out, ("lanes",), donate=())
 end_epoch_kernel = jax.jit(model.end_epoch, static_argnames="rule", donate_argnums=0)
-_initial_tables = jax.jit(model.initial_tables, static_argnames=("rule", "lanes"))
 
 
 class SequentialDriver:
@@ -167,7 +166,7 @@ class SequentialDriver:
 
     def start(self, factors: Iterable[tuple[np.ndarray, np.ndarray]], lanes: int) -> None:
         self._tables = [
-            in_huge_pages(_initial_tables(*self._put(pair), rule=self._rule, lanes=lanes))
+            in_huge_pages(model.initial_tables(*self._put(pair), rule=self._rule, lanes=lanes))
             for pair in factors
         ]
 

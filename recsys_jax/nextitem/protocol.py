@@ -69,7 +69,7 @@ class Model:
     restore: Callable[[Mapping[str, np.ndarray], ModelSettings], Scorer] | None = None
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     is_network: bool = False  # It takes a loss and the settings, and can be fine-tuned.
-    version: str = ""  # Of a user's own model. Cells of another version are not reused.
+    version: str = ""  # Change it when results change: cells of another version are not reused.
 
     def settings_from(self, settings: ModelSettings) -> ModelSettings:
         """The settings that this model's result depends on, with its defaults filled in."""

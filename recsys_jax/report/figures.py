@@ -3,12 +3,11 @@
 import io
 import math
 import textwrap
-import warnings
 from typing import Any
 
 import numpy as np
 from matplotlib import figure as mpl_figure
-from matplotlib import ticker
+from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 
 from recsys_jax.studies.result import Curves, Figure, HeatMap, Numbers, Series
@@ -52,9 +51,7 @@ def draw(spec: Figure, simulated: bool) -> bytes:
     if simulated:
         figure.suptitle("Simulated data", fontweight="bold")
     png = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(png, format="png", dpi=130)
+    figure.savefig(png, format="png", dpi=130)
     return png.getvalue()
 
 
@@ -67,8 +64,10 @@ def _size(spec: Figure, columns: int, rows: int) -> tuple[float, float]:
 
 
 def _literal(text: str) -> str:
-    """Matplotlib would read text between dollar signs as mathematics."""
-    return text.replace("$", r"\$")
+    """Matplotlib would read $...$ as mathematics, and draw all letters that it lacks alike."""
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    letters = (c if c == "\n" or font.get_char_index(ord(c)) else f"[{ord(c):X}]" for c in text)
+    return "".join(letters).replace("$", r"\$")
 
 
 def _floats(values: Numbers) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shlex
 from importlib import resources
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def build_report(folder: Path) -> Presentation:
 
     run = run_folder.read_manifest(folder)
     if not (folder / run_folder.PRESENTATION).exists():
-        raise InputError(f"The run in {folder} has not finished. Resume it with: {run['command']}")
+        command = f"{run['command']} {shlex.quote(f'--out={folder}')}"
+        raise InputError(f"The run in {folder} has not finished. Resume it with: {command}")
     shown = stored.read_presentation(folder / run_folder.PRESENTATION)
     images = []
     for figure in shown.figures:

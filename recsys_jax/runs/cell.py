@@ -23,6 +23,7 @@ class Cell:
     cost: float = 1.0  # Relative to the other cells: it orders them and tells the time left.
     memory: float = 0.0  # Bytes. Fewer cells run at once if they would not fit.
     family: str = ""  # Cells of one family share compiled shapes, and can train under one vmap.
+    yields: frozenset[str] = frozenset()  # A stored outcome that lacks one of these is outdated.
 
     @functools.cached_property
     def key(self) -> str:

@@ -22,13 +22,17 @@ class CellStore:
     def __init__(self, run_folder: Path | None):
         self._folder = run_folder and run_folder / "cells"
 
-    def outcome(self, key: str) -> Outcome | None:
-        return _read(self._folder / f"{key}.npz") if self._folder else None
+    def outcome(self, key: str, names: frozenset[str]) -> Outcome | None:
+        return _holding(names, self._folder / f"{key}.npz") if self._folder else None
 
-    def outcome_of_sibling(self, key: str) -> Outcome | None:
-        """The same cell, finished by a run in a folder beside this one."""
+    def adopt_from_sibling(self, key: str, names: frozenset[str]) -> Outcome | None:
+        """Copies the same cell from a run in a folder beside this one, if there is any."""
         siblings = self._folder.resolve().parents[1].glob("*/cells") if self._folder else ()
-        return next(filter(None, (_read(cells / f"{key}.npz") for cells in siblings)), None)
+        for cells in siblings:
+            if outcome := _holding(names, cells / f"{key}.npz"):
+                self.finish(key, outcome)
+                return outcome
+        return None
 
     def finish(self, key: str, outcome: Outcome) -> None:
         if self._folder:
@@ -64,6 +68,11 @@ def _decode(arrays: dict[str, np.ndarray]) -> Outcome:
 def _write(path: Path, outcome: Outcome) -> None:
     path.parent.mkdir(exist_ok=True)
     files.write_arrays(path, {**_encode(outcome), _VERSION: np.array(FORMAT_VERSION)})
+
+
+def _holding(names: frozenset[str], path: Path) -> Outcome | None:
+    outcome = _read(path)
+    return outcome if outcome and ("diverged" in outcome or names <= outcome.keys()) else None
 
 
 def _read(path: Path) -> Outcome | None:

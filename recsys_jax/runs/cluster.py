@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import heapq
 import json
+import signal
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -75,6 +76,10 @@ def connect(hardware: Hardware) -> None:
         raise InputError(
             f"JAX found no cluster ({error}). Give --coordinator, --processes and --process_id."
         ) from None
+    # The processes meet here, before bad input or slow reading can hold one of them back.
+    jax.devices()
+    # JAX has taken SIGTERM, and would only note it. A scheduler sends it to end a job.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def share_out(costs: Mapping[str, float], processes: int) -> list[list[str]]:

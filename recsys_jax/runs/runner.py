@@ -37,7 +37,7 @@ class Run:
         With `reuse_siblings`, equal cells from the run folders beside this one count as done.
         """
         distinct, cluster = {cell.key: cell for cell in cells}, Cluster()
-        outcomes = self._finished(distinct, reuse_siblings) if cluster.leads else {}
+        outcomes = self._finished(distinct.values(), reuse_siblings) if cluster.leads else {}
         costs = {key: cell.cost for key, cell in distinct.items() if key not in outcomes}
         plans = cluster.exchange([digest(list(distinct)), share_out(costs, cluster.size)])
         if len({listed for listed, _ in plans}) > 1:
@@ -50,7 +50,7 @@ class Run:
             width = workers.width_for(cells, self._cells_at_once, device_count)
             outcomes |= workers.compute_cells(mine, self._store, progress, width, cluster.check)
         cluster.exchange("finished")
-        outcomes |= self._finished(distinct.keys() - outcomes.keys(), False)
+        outcomes |= self._finished([c for c in distinct.values() if c.key not in outcomes], False)
         if len(outcomes) < len(distinct):
             raise InputError(
                 "Cells that another process finished are not in the run folder. Give every "
@@ -58,12 +58,12 @@ class Run:
             )
         return [outcomes[cell.key] for cell in cells]
 
-    def _finished(self, keys: Iterable[str], reuse_siblings: bool) -> dict[str, Outcome]:
+    def _finished(self, cells: Iterable[Cell], reuse_siblings: bool) -> dict[str, Outcome]:
         outcomes = {}
-        for key in keys:
-            outcome = self._store.outcome(key)
-            if not outcome and reuse_siblings and (outcome := self._store.outcome_of_sibling(key)):
-                self._store.finish(key, outcome)
+        for cell in cells:
+            outcome = self._store.outcome(cell.key, cell.yields)
+            if not outcome and reuse_siblings:
+                outcome = self._store.adopt_from_sibling(cell.key, cell.yields)
             if outcome:
-                outcomes[key] = outcome
+                outcomes[cell.key] = outcome
         return outcomes

@@ -10,6 +10,8 @@ import pyarrow as pa
 from recsys_jax.nextitem.metrics import METRICS
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
+from recsys_jax.seeds import generator
+from recsys_jax.studies import resampling
 from recsys_jax.studies.result import Series, Table
 from recsys_jax.studies.trials import Method, Trial
 
@@ -53,13 +55,23 @@ class Curve:
         return self.values(metric).mean(axis=0).filled(np.nan)
 
     def series(self, metric: str, label: str) -> Series:
-        """The mean over repeats, in a band from the lowest to the highest."""
+        """The mean, in a band that spans the repeats. A lone repeat's accuracy is resampled."""
         series = Series(label, self.sessions.tolist(), self.mean(metric).tolist())
-        if len(self.points) == 1:
-            return series
         values = self.values(metric)
-        low, high = values.min(axis=0).tolist(), values.max(axis=0).tolist()
-        return dataclasses.replace(series, low=low, high=high)
+        if len(self.points) > 1:
+            low, high = values.min(axis=0), values.max(axis=0)
+        elif metric == "accuracy":
+            low, high = np.ma.masked_invalid(self._resampled_interval())
+        else:
+            return series
+        return dataclasses.replace(series, low=low.tolist(), high=high.tolist())
+
+    def _resampled_interval(self) -> np.ndarray:
+        trial = self.points[0][0].trial
+        targets = trial.corpus.data.sessions.lengths[trial.validation] - 1
+        hits = [p.outcome.get("hits", np.full(len(targets), np.nan)) for p in self.points[0]]
+        rng = generator("accuracy band", trial.config.seed)
+        return resampling.interval(resampling.resampled_accuracies(hits, targets, rng))
 
     def _grid(self, read: Callable[[Point], float]) -> np.ndarray:
         return np.array([[read(point) for point in repeat] for repeat in self.points], float)

@@ -14,11 +14,13 @@ from recsys_jax.datasets.loading import load
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.reading.account import Account
+from recsys_jax.datasets.reading.conditions import Condition
 from recsys_jax.datasets.session_data import SessionData, match_markets
 from recsys_jax.datasets.simulated_markets import MARKETS, simulate_markets
 from recsys_jax.datasets.simulated_ratings import SHAPES, simulate_ratings
 from recsys_jax.errors import InputError
 from recsys_jax.files import user_path
+from recsys_jax.nextitem.splits import VALIDATION_SHARE
 from recsys_jax.options import Options, option
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs.runner import Run
@@ -26,7 +28,6 @@ from recsys_jax.studies.result import Curves, Figure, Presentation, Result, Seri
 from recsys_jax.studies.study import Inputs, Study
 
 _SIMULATED_SCALE = 0.02
-_VALIDATION_SHARE = 1 / 11
 _MARKETS_CHECKED, _MARKETS_DRAWN = 20, 6
 _Rows = list[dict[str, Any]]
 
@@ -55,6 +56,8 @@ def _prepare(
         data = sources[0]
     elif sources:
         data, account = load(sources[0], reading, config.kind)
+        for condition in map(Condition.parse, reading.keep):
+            account.rename(condition.reason, condition.without_ids(reading).reason)
     elif config.kind == RATINGS:
         data = simulate_ratings("simulated_films", SHAPES["films"], config.seed)
     else:
@@ -153,7 +156,7 @@ def _market_rows(data: SessionData) -> _Rows:
 
 def _session_warnings(data: SessionData, rows: _Rows) -> list[str]:
     """Each large market is checked alone, as a study would. The small ones share a warning."""
-    validation = {row["market"]: round(row["sessions"] * _VALIDATION_SHARE) for row in rows}
+    validation = {row["market"]: round(row["sessions"] * VALIDATION_SHARE) for row in rows}
     tiny = {name: checks.validation_warnings(name, size) for name, size in validation.items()}
     large = [name for name in tiny if not tiny[name]]
     if len(rows) == 1:

@@ -52,7 +52,8 @@ def prepare(
             config, markets, lambda scale: estimated_seconds(config, markets, scale)
         )
     data = session_inputs.large_enough(data, markets, config.market, config, min(config.fractions))
-    trials.require_memory_for(config.models, config.losses, config, data)
+    for market in data.markets:
+        trials.require_memory_for(config.models, config.losses, config, data.only([market]))
     config = dataclasses.replace(
         config, market=data.markets, fractions=tuple(sorted(config.fractions))
     )
@@ -84,11 +85,7 @@ def _plan(
 ) -> Iterator[tuple[float, trials.Trial]]:
     for market in data.markets:
         corpus = trials.Corpus(data.only([market]))
-        if config.k >= corpus.items:
-            run.warn(
-                f"{session_inputs.in_market(market)}, a list of {config.k} holds all "
-                f"{corpus.items} items, so every model is always right. Lower --k."
-            )
+        run.warn(*session_inputs.short_catalogue_warnings(market, corpus.items, config.k))
         for repeat in range(config.repeats):
             split = splits.random_split(
                 len(corpus.data.sessions), config.validation_share, config.seed, market, repeat
@@ -128,7 +125,9 @@ def _figures(measured: Sequence[Curve], config: SaturationConfig) -> Iterator[Fi
     markets = dict.fromkeys(curve.market for curve in measured)
     labels = dict.fromkeys(curve.method.label for curve in measured)
     by_method = len(markets) > len(labels)
-    band = " Bands span the repeats." if config.repeats > 1 else ""
+    band = " Bands span the repeats."
+    if config.repeats == 1:
+        band = " Accuracy's band is a 95% interval, from resampled validation sessions."
 
     def panels(shown: Sequence[Curve], metrics: Sequence[str], swap: bool) -> list[Curves]:
         rows: dict[str, list[tuple[str, Curve]]] = {}

@@ -84,12 +84,25 @@ def large_enough(
     config: EvaluationConfig,
     smallest_fraction: float,
 ) -> SessionData:
-    """These markets alone. One that is too small is an error if it was named, and else left out."""
+    def require(market: str) -> None:
+        count = len(data.sessions_in(market))
+        require_sessions(count, config.validation_share, smallest_fraction, market)
+
+    return passing(data, markets, named, require, "with too few sessions")
+
+
+def passing(
+    data: SessionData,
+    markets: Sequence[str],
+    named: Sequence[str],
+    require: Callable[[str], object],
+    failing: str,
+) -> SessionData:
+    """These markets alone. One that is refused is an error if it was named, and else left out."""
     refusals = {}
     for market in markets:
         try:
-            count = len(data.sessions_in(market))
-            require_sessions(count, config.validation_share, smallest_fraction, market)
+            require(market)
         except InputError as error:
             refusals[market] = error
     by_name = set(map(market_key, named))
@@ -99,7 +112,7 @@ def large_enough(
     data = data.only([market for market in markets if market not in refusals])
     if not refusals:
         return data
-    left_out = f"Markets with too few sessions are left out: {', '.join(refusals)}."
+    left_out = f"Markets {failing} are left out: {', '.join(refusals)}."
     return dataclasses.replace(data, warnings=(*data.warnings, left_out))
 
 
@@ -132,6 +145,11 @@ def announce(config: SessionConfig, data: SessionData, run: Run) -> None:
         share = "full size" if config.scale == 1 else f"{config.scale:.1%} of full size"
         run.say(f"No --data, so the markets are simulated, at --scale={config.scale:g} ({share}).")
     run.warn(*data.warnings, *session_warnings(data))
+
+
+def short_catalogue_warnings(market: str, items: int, k: int) -> list[str]:
+    text = f"a list of {k} holds all {items} items, so every model is always right. Lower --k."
+    return [f"{in_market(market)}, {text}"] if k >= items else []
 
 
 def label(data: SessionData) -> str:

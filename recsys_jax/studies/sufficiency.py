@@ -36,11 +36,19 @@ def prepare(
         seconds = functools.partial(trials.simulated_seconds, config.models, (), config, markets)
         config, data = session_inputs.simulate(config, markets, lambda s: fits * seconds(s))
     data = session_inputs.large_enough(data, markets, config.market, config, config.fractions[0])
+    data = _reducible(config, data)
     for market in data.markets:
-        _reductions(config, data.only([market]))
-    trials.require_memory_for(config.models, (), config, data)
+        trials.require_memory_for(config.models, (), config, data.only([market]))
     config = dataclasses.replace(config, market=data.markets)
     return Inputs(config, data, data.fingerprint(), session_inputs.label(data))
+
+
+def _reducible(config: SufficiencyConfig, data: SessionData) -> SessionData:
+    def require(market: str) -> None:
+        _reductions(config, data.only([market]))
+
+    lacking = f"with too few customers or dates for --reduce_by={config.reduce_by}"
+    return session_inputs.passing(data, data.markets, config.market, require, lacking)
 
 
 def _reductions(config: SufficiencyConfig, data: SessionData) -> list[Reduction]:
@@ -73,6 +81,7 @@ def measure(
         reduced[market] = _reductions(config, corpus.data)
         run.warn(*reductions.reduction_warnings(corpus.data, config.reduce_by, config.split))
         run.warn(*validation_warnings(market, len(reduced[market][0].validation)))
+        run.warn(*session_inputs.short_catalogue_warnings(market, corpus.items, config.k))
         planned += _plan(config, corpus, reduced[market])
     # With the cells of neighbouring run folders, another --tolerance trains nothing.
     return curves.measure_curves(planned, run, reuse_siblings=True), reduced

@@ -171,7 +171,8 @@ class Trial:
             "sessions": digest(self.training, self.validation),
             "start": self.start and digest(*(self.start[name] for name in sorted(self.start))),
         }
-        return self.corpus.cell(self.method, self.config, self.training, identity, self._compute)
+        cell = self.corpus.cell(self.method, self.config, self.training, identity, self._compute)
+        return dataclasses.replace(cell, yields=frozenset(metrics.METRICS))
 
     def _compute(self, monitor: Monitor) -> Outcome:
         corpus, config, method = self.corpus, self.config, self.method

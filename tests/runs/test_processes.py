@@ -14,11 +14,21 @@ from made_up_sessions import SMALL_FLAGS, counting_sessions, write_csv
 from pyarrow import csv
 
 # Checkpoints come after every stretch, and a worker that has saved one waits while $HOLD exists.
+# Training leaves files named after its process and its device.
 _PROGRAM = """
 import os, pathlib, time
+import jax
 from recsys_jax.runs import cell_store, workers
 from recsys_jax.cli.main import main
-workers.CHECKPOINT_SECONDS = 0
+workers.CHECKPOINT_SECONDS = float(os.environ.get("SAVE_EVERY", 0))
+update = workers._CellMonitor.update
+def update_and_mark(self, done, snapshot=None):
+    if snapshot:
+        folder = pathlib.Path(os.environ["HOLD"]).parent
+        (folder / f"training{os.getpid()}").touch()
+        (folder / f"device{jax.config.jax_default_device.id}").touch()
+    update(self, done, snapshot)
+workers._CellMonitor.update = update_and_mark
 save = cell_store.CellStore.save_checkpoint
 def save_and_hold(*arguments):
     save(*arguments)
@@ -125,17 +135,27 @@ def test_a_killed_run_ends_with_the_numbers_of_an_unbroken_one(study):
     assert not study.checkpoints("broken")
 
 
-def test_ctrl_c_stops_cleanly_with_a_checkpoint(study):
-    with study.started("interrupted", "--epochs=100000") as process:
-        wait_until(lambda: study.checkpoints("interrupted"), process)
-        process.send_signal(signal.SIGINT)
-        assert "The same command goes on" in finish(process, status=130)
-    assert study.checkpoints("interrupted")
+@pytest.mark.parametrize("processes", [1, 2])
+def test_ctrl_c_or_a_schedulers_signal_stops_cleanly_with_a_checkpoint(study, processes):
+    out, stop = f"interrupted{processes}", signal.SIGINT if processes == 1 else signal.SIGTERM
+    with contextlib.ExitStack() as stack:
+        first, *others = (
+            stack.enter_context(study.started(out, "--epochs=100000", *flags, SAVE_EVERY="1e9"))
+            for flags in (cluster_flags(2) if processes == 2 else [[]])
+        )
+        wait_until((study.folder / f"training{first.pid}").exists, first, *others)
+        assert not study.checkpoints(out)
+        first.send_signal(stop)
+        assert "The same command goes on" in finish(first, status=130)
+        assert all("Process 0 stopped" in finish(other, status=2) for other in others)
+    assert study.checkpoints(out)
 
 
 def test_several_devices_with_cells_under_vmap_give_the_same_results(study):
+    for mark in study.folder.glob("device?*"):
+        mark.unlink()
     study.run("devices", "--cells_at_once=2", JAX_NUM_CPU_DEVICES="2")
-    assert (study.folder / "devices" / "run.json").read_text().count("cpu (cpu)") == 2
+    assert (study.folder / "device0").exists() and (study.folder / "device1").exists()
     assert_close_to_unbroken(study, "devices")
 
 
@@ -157,6 +177,13 @@ def test_a_cluster_that_lost_a_process_goes_on_with_any_number_and_repeats_no_ce
     assert ["Saved in" in log for log in logs] == [True, False, False]
     assert done.items() <= study.cells("cluster").items()
     assert_close_to_unbroken(study, "cluster")
+
+
+def test_bad_input_on_one_host_stops_the_others(study):
+    leader, follower = cluster_flags(2)
+    with study.started("bad", *leader) as a, study.started("bad", *follower, "--market=no") as b:
+        assert "Process 1 stopped" in finish(a, status=2)
+        finish(b, status=2)
 
 
 def test_processes_with_different_settings_stop_with_a_message(study):

@@ -1,3 +1,4 @@
+import errno
 import json
 import re
 import shlex
@@ -10,7 +11,10 @@ from pyarrow import csv
 
 import recsys_jax as rj
 from recsys_jax import devices
+from recsys_jax.nextitem import metrics
+from recsys_jax.report import figures, output
 from recsys_jax.studies import saturation
+from recsys_jax.studies.result import Curves, Figure, Series
 
 BASELINES = "--models=markov,markov_last,popularity"
 
@@ -144,6 +148,66 @@ def test_the_report_is_rebuilt_without_data_and_holds_no_ids(cli, tmp_path):
         (out / drawn).unlink()
     assert cli("report", f"--out={out}")[0] == 0
     assert (out / "report.html").read_text() == page
+
+
+@pytest.mark.parametrize("study", ["saturation", "describe"])
+@pytest.mark.parametrize("column", ["customer", "Order ID", "3", "E-mail"])
+def test_ids_in_keep_stay_out_of_the_report(study, column, tmp_path):
+    sessions = counting_sessions(0, 120)
+    ids = [f"secret{session}" for session in sessions.session_of_events()]
+    table = pa.table({"Order ID": ids, "sku": sessions.items, "Client": ids, "E-mail": ids})
+    config = rj.SaturationConfig(models="markov", fractions=1) if study == "saturation" else None
+    reading = rj.ReadOptions(keep=[f"{column}!=secret7", "sku!=3"])
+    getattr(rj, study)(config, table, reading=reading, out=tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert ("secret" in page, f"{column}!=HIDDEN" in page, "sku!=3" in page) == (False, True, True)
+    assert "secret7" in (tmp_path / "run.json").read_text()
+
+
+def test_a_full_disk_gets_a_message_and_advice_that_resumes(cli, data, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device", "results.csv")
+
+    out = f"--out={tmp_path / 'my run'}"
+    with monkeypatch.context() as patch:
+        patch.setattr(output, "write_csv", full)
+        status, _, errors = cli("saturation", data, "--models=markov", out)
+    assert (status, "results.csv: No space left on device" in errors) == (2, True)
+    advice = cli("report", out)[2].partition("Resume it with: recsys-jax")[2]
+    status, _, errors = cli(*shlex.split(advice))
+    assert (status, "10 of 10 cells are already done" in errors) == (0, True)
+
+
+def test_a_new_metric_is_computed_in_an_old_folder(data, tmp_path, monkeypatch):
+    config = rj.SaturationConfig(models="markov", fractions=1)
+    rj.saturation(config, data.removeprefix("--data="), out=tmp_path / "run")
+    monkeypatch.setitem(metrics.METRICS, "answer", lambda _: 42.0)
+    assert (
+        rj.saturation(config, data.removeprefix("--data="), out=tmp_path / "run")
+        .presentation.tables[0]
+        .rows[0]["answer"]
+        == 42
+    )
+
+
+def test_one_repeat_has_the_interval_of_its_validation_sessions():
+    first, second = np.random.default_rng(0).integers(8, size=(2, 11_000))
+    items = np.stack([first, second], axis=1).ravel()
+    table = pa.table({"session_id": np.arange(len(items)) // 2, "item_id": items})
+    result = rj.saturation(rj.SaturationConfig(models="popularity", fractions=1), table)
+    (series,) = result.presentation.figures[0].panels[0].series
+    assert series.low[0] < series.y[0] < series.high[0]
+    assert series.high[0] - series.low[0] == pytest.approx(
+        2 * 1.96 * (0.25 / 1000) ** 0.5, rel=0.15
+    )
+
+
+def test_names_that_the_font_lacks_are_drawn_apart():
+    def drawn(name):
+        panel = Curves("", "", "", [Series(name, [1], [1])])
+        return figures.draw(Figure("f", "", [panel]), simulated=False)
+
+    assert drawn("日本") != drawn("中国")
 
 
 def test_a_users_own_model_sees_training_sessions_alone():

@@ -108,6 +108,28 @@ def test_a_network_that_is_no_better_than_popularity_is_not_saturated():
     assert warned(result, "stops after at most 2 epochs")
 
 
+def test_a_lone_pilot_size_near_popularity_is_not_said_to_score_zero():
+    stuck = watched([], base="popularity", is_network=True, defaults={"epochs": 2})
+    result = study(pairs(2200, 5), models=[stuck], k=10, pilot=0.3, fractions=[0.3])
+    assert "not clearly better" in result.presentation.answer[0]
+    assert warned(result, "Lower --k")
+
+
+def test_a_market_without_customers_is_left_out_unless_it_is_named():
+    market = np.repeat(["known", "guests"], 550)
+    table = pairs(1100, 30, market=market, customer=[*map(str, range(550)), *[""] * 550])
+    result = study(table, market="all", reduce_by="customers")
+    assert (only_verdict(result)["market"], warned(result, "left out: guests")) == ("known", True)
+    with pytest.raises(InputError, match="needs a customer column"):
+        study(table, market="guests", reduce_by="customers")
+
+
+@pytest.mark.parametrize(("start", "unit"), [(0, 1), (START, DAY)])
+def test_a_window_over_day_numbers_gets_a_warning(start, unit):
+    result = study(pairs(1100, 30, time=start + unit * np.arange(1100)), reduce_by="recency")
+    assert warned(result, "read as seconds") == (start == 0)
+
+
 def test_thin_evidence_says_what_it_needs():
     result = study(pairs(1100, 30), fractions=[0.5], repeats=1)
     assert result.results["fraction"].to_pylist() == [0.5, 1]

@@ -27,6 +27,11 @@ class Account:
         if rows:
             self.dropped[reason] = self.dropped.get(reason, 0) + int(rows)
 
+    def rename(self, reason: str, new: str) -> None:
+        dropped, self.dropped = self.dropped, {}
+        for old, rows in dropped.items():
+            self.drop(new if old == reason else old, rows)
+
     def warn_of_empty(self, name: str, *roles: str) -> None:
         for role in roles:
             if rows := self.dropped.get(empty(role)):

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_jax.datasets.columns import may_identify
+from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.reading.cells import (
     AMBIGUOUS_COMMA,
     as_numbers,
@@ -51,7 +53,15 @@ class Condition:
 
     @property
     def reason(self) -> str:
-        return f"fails {self.column}{self.sign}{self.value}"
+        return f"fails {self}"
+
+    def __str__(self) -> str:
+        return f"{self.column}{self.sign}{self.value}"
+
+    def without_ids(self, options: ReadOptions) -> "Condition":
+        """As a report may show it."""
+        hide = self.value and may_identify(self.column, options)
+        return dataclasses.replace(self, value="HIDDEN") if hide else self
 
     def holds(self, rows: Rows) -> np.ndarray:
         text = rows.cells[self.role]

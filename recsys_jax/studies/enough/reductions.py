@@ -118,6 +118,11 @@ def reduction_warnings(data: SessionData, reduce_by: str, split: str) -> list[st
             f"In market {market}, {undated:,} of {count:,} sessions have no time, so the temporal "
             "split leaves them out."
         )
+    if reduce_by == RECENCY and data.times is not None and np.nanmax(data.times) < 365 * _DAY:
+        found.append(
+            "The times are small numbers, and were read as seconds. If they count days or anything "
+            "else, the window in days is wrong: give a --time_column with dates."
+        )
     if reduce_by == CUSTOMERS and data.customers is not None:
         if unknown := np.count_nonzero(data.customers < 0):
             found.append(

@@ -61,7 +61,7 @@ def answer(finding: Finding, config: SufficiencyConfig) -> str:
         )
     if verdict.state == State.NOT_LEARNING:
         why = "got no recommendation right"
-        if verdict.enough:
+        if finding.measured and finding.measured.accuracy[-1]:
             why = "is not clearly better than recommending the most popular items"
         return (
             f"{start}{label} {why}, so its curve cannot say how much data is enough. More data, "
