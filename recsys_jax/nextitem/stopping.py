@@ -11,14 +11,16 @@ from recsys_jax.seeds import generator
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 5_000
 PATIENCE_EPOCHS, PATIENCE_STEPS = 3, 150
-_LEAST_GAIN = 1e-3  # Relative. Smaller gains are kept, but do not prolong training.
+# Smaller improvements are kept, but prolong training only once they add up to these.
+_LEAST_FALL, _LEAST_RISE = 0.02, 1.01  # Of the loss, in nats; and of the gain, as a factor.
 
 
 class Record(NamedTuple):
-    """The best held-out figures so far."""
+    """The best held-out gain so far, and the figures that would count as progress."""
 
-    loss: float = np.inf
     gain: float = -np.inf
+    loss_to_beat: float = np.inf
+    gain_to_beat: float = -np.inf
     epochs_since_progress: int = 0
 
 
@@ -40,9 +42,10 @@ def judge(scorer: NetworkScorer, held_out: Sessions) -> tuple[float, float]:
 
 def updated(record: Record, loss: float, gain: float) -> Record:
     """Either figure counts as progress: the loss falls first, and the ranking peaks last."""
-    progress = loss < record.loss * (1 - _LEAST_GAIN) or gain > record.gain * (1 + _LEAST_GAIN)
-    waited = 0 if progress else record.epochs_since_progress + 1
-    return Record(min(loss, record.loss), max(gain, record.gain), waited)
+    best = max(gain, record.gain)
+    if loss < record.loss_to_beat or gain > record.gain_to_beat:
+        return Record(best, min(loss - _LEAST_FALL, record.loss_to_beat), best * _LEAST_RISE)
+    return record._replace(gain=best, epochs_since_progress=record.epochs_since_progress + 1)
 
 
 def has_converged(record: Record, steps_an_epoch: int) -> bool:

@@ -147,6 +147,26 @@ def test_convergence_stops_early_and_keeps_the_best_weights():
     assert not np.array_equal(last, scorer.params["embedding"])
 
 
+@pytest.mark.parametrize(
+    ("fall", "rise", "steps_an_epoch", "epochs"),
+    [
+        (0, 1.002, 200, 4),
+        (0, 1.002, 10, None),  # Small gains add up within the patience of a small sample.
+        (0, 1.006, 200, None),
+        (0.004, 1, 200, 4),
+        (0.011, 1, 200, None),
+        (0, 1, 10, 16),
+    ],
+)
+def test_training_goes_on_while_small_improvements_add_up(fall, rise, steps_an_epoch, epochs):
+    record, stopped = stopping.Record(), None
+    for epoch in range(1, 40):
+        record = stopping.updated(record, 6 - fall * epoch, 0.2 * rise**epoch)
+        if stopping.has_converged(record, steps_an_epoch):
+            stopped = stopped or epoch
+    assert stopped == epochs
+
+
 def test_defaults_are_the_papers_for_the_lstm_and_convergence_for_the_others():
     settings = type(training_for("lstm", None).settings)
     lstm = MODELS["lstm"].settings_from(settings())
