@@ -38,7 +38,7 @@ class NetworkScorer:
     def features(self, carts: Carts) -> np.ndarray:
         grids, positions = pack_carts(carts, 1 if len(carts) == 1 else _LANES)
         stacked = [lane_features(self.network, self.params, lanes) for lanes in grids]
-        return np.concatenate(jax.device_get(stacked))[positions]
+        return np.concatenate(stacked)[positions]
 
     def rank_features(self, features: np.ndarray, k: int, allowed: np.ndarray) -> Ranking:
         kernel = functools.partial(ranking.best_items, allowed=allowed, k=k)
@@ -77,7 +77,7 @@ class NetworkScorer:
             padded = (_padded(array[start : start + size], shape) for array in per_cart)
             chunks = -(-min(size, count - start) // shape[1])
             parts.append(kernel(self._table, chunks, *padded))
-        stacked = (np.concatenate(one) for one in zip(*jax.device_get(parts), strict=True))
+        stacked = (np.concatenate(one) for one in zip(*parts, strict=True))
         return [array.reshape(-1, *array.shape[2:])[:count] for array in stacked]
 
 

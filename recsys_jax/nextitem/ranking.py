@@ -55,6 +55,12 @@ def _scores(table: jax.Array, features: jax.Array) -> jax.Array:
     return jnp.matmul(table, features.T, precision=PRECISION)
 
 
+def _normaliser(scores: jax.Array) -> jax.Array:
+    if scores.shape[1] == 1:  # XLA's CPU code vectorises across columns, and one has none to spare.
+        scores = jax.nn.logsumexp(scores.reshape(-1, BLOCK), axis=0)[:, None]
+    return jax.nn.logsumexp(scores, axis=0)
+
+
 def _for_chunks(function: Callable[..., tuple], chunks: jax.Array, *stacked: jax.Array) -> tuple:
     """`lax.map` over the first `chunks` entries only, which is a run-time number."""
 
@@ -88,7 +94,7 @@ def best_items(
     def rank(features: jax.Array) -> tuple:
         scores = _scores(table, features)
         best = top_k(scores if through_bias else jnp.where(allowed[:, None], scores, _LOWEST), k)
-        return (*best, jax.nn.logsumexp(scores, axis=0)) if normalised else best
+        return (*best, _normaliser(scores)) if normalised else best
 
     return _for_chunks(rank, chunks, features)
 

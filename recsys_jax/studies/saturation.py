@@ -8,7 +8,7 @@ import numpy as np
 
 from recsys_jax.datasets.checks import validation_warnings
 from recsys_jax.datasets.read_options import ReadOptions
-from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
 from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
@@ -73,7 +73,7 @@ def run(config: SaturationConfig, data: SessionData, run: Run) -> Result:
         answer=[_finding(market, measured, config.k) for market in data.markets],
         data=[data.summary()],
         tables=curves.mean_tables(measured),
-        figures=list(_figures(measured, config)),
+        figures=list(_figures(measured, config, data.name)),
         notes=curves.metric_notes(config.k),
     )
     summary = {"data": data.summary(), "scale": config.scale, "markets": data.markets}
@@ -120,7 +120,7 @@ def _finding(market: str, measured: Sequence[Curve], k: int) -> str:
     return text
 
 
-def _figures(measured: Sequence[Curve], config: SaturationConfig) -> Iterator[Figure]:
+def _figures(measured: Sequence[Curve], config: SaturationConfig, data_name: str) -> Iterator[Figure]:
     """Figure 4 has a row for each market, or for each method if there are more markets."""
     markets = dict.fromkeys(curve.market for curve in measured)
     labels = dict.fromkeys(curve.method.label for curve in measured)
@@ -132,7 +132,7 @@ def _figures(measured: Sequence[Curve], config: SaturationConfig) -> Iterator[Fi
     def panels(shown: Sequence[Curve], metrics: Sequence[str], swap: bool) -> list[Curves]:
         rows: dict[str, list[tuple[str, Curve]]] = {}
         for curve in shown:
-            names = (curve.market, curve.method.label)
+            names = (data_name if curve.market == ALL_MARKETS else curve.market, curve.method.label)
             rows.setdefault(names[swap], []).append((names[not swap], curve))
         return [
             Curves(

@@ -11,6 +11,7 @@ from recsys_jax.nextitem.hybrid.pair_counts import NEIGHBOURS, NO_ITEM, PairCoun
 _NEIGHBOURS_BY_AGE = (NEIGHBOURS, 10, 6)  # Of the last item, the one before, and so on.
 _REPEATS = 8
 _DETAILED, _SUMMED = 3, 8  # The latest items have features of their own, and more share some.
+_FADING = (0.85 ** np.arange(_SUMMED)[:, None]).astype(np.float32)
 _REMEMBERED = 32
 # The last item's count, the cart's length, is last, is in the cart, and the candidate's count.
 _FOR_MIXING = [0, 2, 7, 9, 14]
@@ -67,23 +68,23 @@ def _share(share: np.ndarray) -> np.ndarray:
 
 
 def _transitions(counts: PairCounts, before: np.ndarray, item: np.ndarray) -> list[np.ndarray]:
-    own = counts.items[item]
-    columns, summed = [_size(own)], np.zeros((3, len(item)), np.float32)
-    for age in range(_SUMMED):
-        earlier, pairs = before[:, age], np.zeros((len(item), counts.pairs.shape[1]), np.float32)
-        present = earlier != NO_ITEM
-        pairs[present] = counts.pairs[counts.pair_rows(earlier[present], item[present])]
-        following, after_next, previous, near = pairs.T
-        seen = counts.items[earlier] + 1
-        cosine = near / np.sqrt(seen * (own + 1))
-        summed += 0.85**age * np.array([near / seen, cosine, near > 0])
-        if age < _DETAILED:
-            direct = after_next if age else following
-            columns += [_size(direct), _share(direct / seen), _size(near), _share(cosine)]
+    """The arrays of counts are [age, candidate]."""
+    own, earlier = counts.items[item], before[:, :_SUMMED].T
+    present, rows = earlier != NO_ITEM, np.full(earlier.shape, -1)
+    rows[present] = counts.pair_rows(earlier[present], item[present.nonzero()[1]])
+    following, after_next, previous, near = counts.pairs[rows].transpose(2, 0, 1)
+    seen = counts.items[earlier] + 1
+    cosine = near / np.sqrt(seen * (own + 1))
+    summed = (_FADING * np.array([near / seen, cosine, near > 0])).sum(axis=1)
+    columns = [_size(own)]
+    for age in range(_DETAILED):
+        direct = (after_next if age else following)[age]
+        columns += [_size(direct), _share(direct / seen[age])]
+        columns += [_size(near[age]), _share(cosine[age])]
         if age == 0:
-            columns += [_size(previous), _size(after_next), _share(near / seen)]
+            columns += [_size(previous[0]), _size(after_next[0]), _share(near[0] / seen[0])]
         if age == 1:
-            columns += [_size(following)]
+            columns += [_size(following[1])]
     triples = counts.triple_counts(before[:, 1], before[:, 0], item)
     return [*columns, _size(triples), _share(summed[0]), _share(summed[1]), 0.5 * summed[2]]
 

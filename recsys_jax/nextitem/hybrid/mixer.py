@@ -60,7 +60,7 @@ def predict(weights: Weights, features: np.ndarray, prior: np.ndarray) -> np.nda
     for start in range(0, len(features), size):
         chosen = np.minimum(np.arange(start, start + size), len(features) - 1)
         parts.append(_for_carts(weights, features[chosen], prior[chosen]))
-    return np.concatenate(jax.device_get(parts))[: len(features)]
+    return np.concatenate(parts)[: len(features)]
 
 
 @functools.partial(jax.jit, donate_argnums=(0, 1))
