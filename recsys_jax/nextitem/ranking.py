@@ -63,6 +63,8 @@ def _normaliser(scores: jax.Array) -> jax.Array:
 
 def _for_chunks(function: Callable[..., tuple], chunks: jax.Array, *stacked: jax.Array) -> tuple:
     """`lax.map` over the first `chunks` entries only, which is a run-time number."""
+    if len(stacked[0]) == 1:  # A loop would take as long as a lone cart's ranking.
+        return tuple(result[None] for result in function(*(array[0] for array in stacked)))
 
     def one(index: jax.Array, found: tuple) -> tuple:
         results = function(*(array[index] for array in stacked))
