@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from absl import app
+from absl import app, logging
 
 from recsys_jax.errors import InputError
 
@@ -25,6 +25,7 @@ def peak_bytes(usage: resource.struct_rusage | None = None) -> int:
 
 def run(benchmark: Callable[[], None]) -> None:
     def main(_: Any) -> int:
+        logging.set_verbosity(logging.WARNING)
         try:
             benchmark()
         except (InputError, ModuleNotFoundError) as error:

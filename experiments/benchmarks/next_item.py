@@ -145,21 +145,23 @@ def _compare(sessions: Sessions, items: int, name: str) -> None:
     ((orders, hardware, cells, peak),) = in_processes(_survey, (len(training), 0, epochs))
     work = Work(training, sessions.take(held_out), items, orders, _ROUNDS.value)
     print(f"{name}: {items:,} items, on {hardware}; {peak / 1e9:.0f} GFLOP/s at best.")
-    print(f"{'':38}targets/s    carts/s  compile s  peak MB  accuracy")
+    print(f"{'':38}targets/s    carts/s  compile s  whole s  peak MB  accuracy")
 
-    def rates(label: str, processes: list[list[Timing]]) -> tuple[float, float]:
-        timings = [timing for process in processes for timing in process]
+    def rates(label: str, side: Callable, *calls: tuple) -> tuple[float, float]:
+        started = time.perf_counter()
+        timings = [timing for process in in_processes(side, *calls) for timing in process]
+        whole = time.perf_counter() - started
         train = sum(epochs * training.target_count / t.train_seconds for t in timings)
         rank = sum(work.validation.target_count / t.rank_seconds for t in timings)
         print(
-            f"{label:38}{train:9,.0f}{rank:11,.0f}{timings[0].first_seconds:11.1f}"
+            f"{label:38}{train:9,.0f}{rank:11,.0f}{timings[0].first_seconds:11.1f}{whole:9.0f}"
             f"{sum(t.peak_bytes for t in timings) / 1e6:9.0f}{timings[0].accuracy:10.3f}",
             flush=True,
         )
         return train, rank
 
-    ours = rates("recsys-jax", in_processes(_time_ours, (work, "cross_entropy", cells)))
-    bpr = rates("recsys-jax, BPR", in_processes(_time_ours, (work, "bpr", cells)))
+    ours = rates("recsys-jax", _time_ours, (work, "cross_entropy", cells))
+    bpr = rates("recsys-jax, BPR", _time_ours, (work, "bpr", cells))
     print(f"BPR: {bpr[0] / ours[0]:.2f} times our cross entropy.")
     flop = 6 * (_HIDDEN * items + (20 + _HIDDEN) * 4 * _HIDDEN)
     print(f"Training reaches {ours[0] * flop / peak:.0%} of the matrix-product limit.")
@@ -171,7 +173,7 @@ def _compare(sessions: Sessions, items: int, name: str) -> None:
             for processes in dict.fromkeys((1, cores)):
                 arguments = work, form, cores // processes, manager.Barrier(processes)
                 label = f"PyTorch, {form}, {processes} x {cores // processes} threads"
-                peers.append(rates(label, in_processes(_time_torch, *[arguments] * processes)))
+                peers.append(rates(label, _time_torch, *[arguments] * processes))
     best = np.max(peers, axis=0)
     print(f"Training: {ours[0] / best[0]:.2f} times PyTorch at its best.")
     print(f"Ranking: {ours[1] / best[1]:.2f} times PyTorch at its best.")

@@ -4,11 +4,10 @@ python experiments/benchmarks/recommending.py
 """
 
 import time
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from absl import app
+from harness import run
 
 import recsys_jax as rj
 from recsys_jax.nextitem.models import MODELS
@@ -17,7 +16,7 @@ _ITEMS, _SESSIONS, _LENGTH, _CALLS = 20_000, 4_000, 20, 200
 _CARTS = (1, 10, 500)
 
 
-def main(_: Sequence[str]) -> None:
+def main() -> None:
     rng = np.random.default_rng(0)
     items = rng.permutation(np.arange(_SESSIONS * _LENGTH) % _ITEMS)
     data = rj.load_sessions(pa.table({"session": np.arange(len(items)) // _LENGTH, "item": items}))
@@ -38,4 +37,4 @@ def main(_: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    run(main)

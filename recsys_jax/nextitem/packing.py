@@ -83,6 +83,10 @@ def pack_carts(carts: Carts, lanes: int) -> tuple[list[Lanes], np.ndarray]:
 
     Carts with the same start are read once. Sessions of equal length share a lane.
     """
+    if len(carts) == lanes == 1:  # For `recommend`, where the packing below would be felt.
+        (cart,), items = carts, np.zeros((DEPTH, 1), np.int32)
+        items[: len(cart), 0] = cart
+        return [Lanes(items, np.eye(DEPTH, 1, dtype=bool), np.int32(len(cart)))], carts.lengths - 1
     starts, session = np.unique(carts.starts, return_inverse=True)
     lengths = np.zeros(len(starts), np.int64)
     np.maximum.at(lengths, session, carts.lengths)

@@ -67,6 +67,14 @@ def test_a_network_ranks_by_its_equations(name, slow):
         np.testing.assert_allclose(scores, np.take_along_axis(rows, items, 1), atol=1e-4)
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_lone_cart_is_ranked_as_it_is_among_others(name):
+    carts = Carts.whole(random_sessions(6, 5, longest=64))
+    among_others = fitted(name).rank(carts, 5, EVERYTHING).scores
+    alone = [fitted(name).rank(cart, 5, EVERYTHING).scores[0] for cart in carts.pieces(1)]
+    np.testing.assert_allclose(alone, among_others, rtol=1e-4, atol=1e-5)
+
+
 def test_the_hybrid_gives_a_distribution_over_the_whole_catalogue():
     carts = Carts.before_targets(counting_sessions(5, 10))
     scores = fitted("hybrid").rank(carts, ITEMS, EVERYTHING).scores
