@@ -120,7 +120,9 @@ def _finding(market: str, measured: Sequence[Curve], k: int) -> str:
     return text
 
 
-def _figures(measured: Sequence[Curve], config: SaturationConfig, data_name: str) -> Iterator[Figure]:
+def _figures(
+    measured: Sequence[Curve], config: SaturationConfig, data_name: str
+) -> Iterator[Figure]:
     """Figure 4 has a row for each market, or for each method if there are more markets."""
     markets = dict.fromkeys(curve.market for curve in measured)
     labels = dict.fromkeys(curve.method.label for curve in measured)
