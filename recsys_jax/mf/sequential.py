@@ -89,7 +89,8 @@ def train_stretch(
 
     first, second = rating(span[0]), rating(span[0] + 1)
     start = tables, prepare(tables, *first), first, second, Sum.zero(len(rates)), rates[:1]
-    tables, *_, squares, fetched = lax.fori_loop(span[0], span[1], step, start)
+    # From jax 0.12 a loop becomes one routine only if its step has no operations side by side.
+    tables, *_, squares, fetched = lax.fori_loop(span[0], span[1], _as_one_call(step), start)
     return tables, squares.total, fetched
 
 
@@ -118,7 +119,7 @@ def score_held_out(
     return lax.fori_loop(jnp.zeros_like(blocks), blocks, add_block, Sum.zero(lanes)).total
 
 
-def _as_one_kernel(function: Callable, static: tuple[str, ...], donate: tuple[int, ...]) -> Any:
+def _as_one_call(function: Callable) -> Callable:
     """Compiles `function` to one native routine.
 
     Otherwise XLA's runtime dispatches every operation of every step, at several times the cost
@@ -130,8 +131,12 @@ def _as_one_kernel(function: Callable, static: tuple[str, ...], donate: tuple[in
         result = jax.jit(functools.partial(function, **settings))(*arrays)
         return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
 
+    return marked
+
+
+def _as_one_kernel(function: Callable, static: tuple[str, ...], donate: tuple[int, ...]) -> Any:
     return jax.jit(
-        marked,
+        _as_one_call(function),
         static_argnames=static,
         donate_argnums=donate,
         compiler_options=devices.WIDE_CPU_VECTORS,

@@ -137,5 +137,6 @@ def test_the_cpu_loop_is_one_kernel_that_copies_no_table(rule, lanes):
     entry = text[text.index("\nENTRY") :]
     assert 'xla_cpu_small_call="true"' in entry
     assert " while(" not in entry
+    assert len(re.findall(r' call\(.*inlineable="false"', text)) == 2  # The loop, and its step.
     assert not re.search(r"= f32\[[46]000,\d+\]\S* copy\(", text)
     assert compiled.memory_analysis().temp_size_in_bytes < 100_000
