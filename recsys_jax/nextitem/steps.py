@@ -132,6 +132,10 @@ def train_stretch(
     return jax.lax.fori_loop(0, steps, step, (state, jnp.zeros((), jnp.float32)))
 
 
+_CPU_OPTIONS: dict[str, int | str] = {**devices.WIDE_CPU_VECTORS}
+if jax.__version_info__[:2] == (0, 12):
+    # There a step is a quarter slower through YNNPACK. A release without the option would fail.
+    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 train_stretch_on_cpu = jax.jit(
-    train_stretch, static_argnums=0, donate_argnums=1, compiler_options=devices.WIDE_CPU_VECTORS
+    train_stretch, static_argnums=0, donate_argnums=1, compiler_options=_CPU_OPTIONS
 )
