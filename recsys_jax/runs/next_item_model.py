@@ -83,9 +83,10 @@ class NextItemModel:
             counts = self._saved.arrays["item_counts"]
             items = np.argsort(-counts, kind="stable")[:k]
             scores = counts[items] / counts.sum()
-        names = pa.array([self._items.ids[item].as_py() for item in items.tolist()], pa.string())
-        columns = [pa.array(np.arange(1, k + 1)), names, pa.array(scores.astype(float))]
-        return pa.Table.from_arrays(columns, ["rank", "item", "score"])
+        ranks = np.arange(1, k + 1)
+        return pa.table(
+            {"rank": ranks, "item": self._items.ids.take(items), "score": scores.astype(float)}
+        )
 
     @property
     def _items(self) -> Vocabulary:
