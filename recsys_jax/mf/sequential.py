@@ -89,7 +89,7 @@ def train_stretch(
 
     first, second = rating(span[0]), rating(span[0] + 1)
     start = tables, prepare(tables, *first), first, second, Sum.zero(len(rates)), rates[:1]
-    # From jax 0.12 a loop becomes one routine only if its step has no operations side by side.
+    # On jax 0.12.2 a loop becomes one routine only if its step has no operations side by side.
     tables, *_, squares, fetched = lax.fori_loop(span[0], span[1], _as_one_call(step), start)
     return tables, squares.total, fetched
 
