@@ -2,13 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 ARGS ?= --market=sweden
 
-.PHONY: run test lint docs matrix
+PYTEST = $(VENV)/bin/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+.PHONY: run test test-slow test-all lint docs matrix
 
 run: $(VENV)/.base
 	$(VENV)/bin/python experiments/saturation.py $(ARGS)
 
 test: $(VENV)/.test
-	$(VENV)/bin/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .

@@ -8,7 +8,7 @@ from recsys_jax import mf
 from recsys_jax.cli import flags
 from recsys_jax.cli.command import InputAndOutput
 from recsys_jax.cli.main import COMMANDS
-from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.runs.cluster import Hardware
 
 project = html_title = "recsys-jax"

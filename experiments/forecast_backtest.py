@@ -15,23 +15,23 @@ import pyarrow.compute as pc
 
 from recsys_jax import devices, files
 from recsys_jax.cli import flags
-from recsys_jax.datasets.cache import cache_folder
-from recsys_jax.datasets.csv_output import write_csv
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.options import Options, option, settings_of
+from recsys_jax.readers.cache import cache_folder
+from recsys_jax.readers.csv_output import write_csv
+from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.output import check_result
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
-from recsys_jax.studies import sufficiency
+from recsys_jax.studies import learning_curves
+from recsys_jax.studies.data_size import sufficiency
+from recsys_jax.studies.data_size.sufficiency.config import SufficiencyConfig
 from recsys_jax.studies.result import Curves, Figure, Presentation, Result, Series, Table
-from recsys_jax.studies.shared import learning_curves
 from recsys_jax.studies.study import Inputs
-from recsys_jax.studies.sufficiency.config import SufficiencyConfig
 
 Row = dict[str, Any]
 RIVALS = {"forecast": "forecast", "last_value": "last value", "power_law": "power law"}

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from recsys_jax import devices, files
-from recsys_jax.datasets.read_options import ReadOptions
-from recsys_jax.datasets.reading.conditions import Condition
 from recsys_jax.engines import EngineChoice
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.options import Options, settings_of
+from recsys_jax.readers.conditions import Condition
+from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.output import check_result, write_result
 from recsys_jax.report.stored import plain
 from recsys_jax.runs import folder as run_folder

@@ -6,33 +6,33 @@ from typing import Any, Protocol, TypeVar
 from recsys_jax import api
 from recsys_jax.benchmarks.block import BenchmarkConfig as BenchmarkConfig
 from recsys_jax.benchmarks.block import benchmark as benchmark
-from recsys_jax.datasets.loading import load_ratings as load_ratings
-from recsys_jax.datasets.loading import load_sessions as load_sessions
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.errors import InputError
 from recsys_jax.errors import UnknownItemsWarning as UnknownItemsWarning
 from recsys_jax.files import user_path
+from recsys_jax.minimization import minimize as minimize
+from recsys_jax.minimization.config import MinimizeConfig as MinimizeConfig
 from recsys_jax.nextitem.models.custom import custom_model as custom_model
 from recsys_jax.nextitem.models.network import network_model as network_model
 from recsys_jax.options import Options, described
+from recsys_jax.readers.loading import load_ratings as load_ratings
+from recsys_jax.readers.loading import load_sessions as load_sessions
+from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.serving.loading import load_model as load_model
 from recsys_jax.serving.next_item_model import NextItemModel as NextItemModel
 from recsys_jax.serving.rating_model import RatingModel as RatingModel
-from recsys_jax.studies import adaptive_rates as _adaptive_rates
-from recsys_jax.studies import beta_prediction as _beta_prediction
-from recsys_jax.studies import beta_sweep as _beta_sweep
 from recsys_jax.studies import describe as _describe
-from recsys_jax.studies import evaluate as _evaluate
-from recsys_jax.studies import factorize as _factorize
-from recsys_jax.studies import retention as _retention
-from recsys_jax.studies import saturation as _saturation
-from recsys_jax.studies import similarity as _similarity
-from recsys_jax.studies import sufficiency as _sufficiency
-from recsys_jax.studies import train as _train
-from recsys_jax.studies import transfer as _transfer
-from recsys_jax.studies.minimize import minimize as minimize
-from recsys_jax.studies.minimize.config import MinimizeConfig as MinimizeConfig
+from recsys_jax.studies.data_size import retention as _retention
+from recsys_jax.studies.data_size import saturation as _saturation
+from recsys_jax.studies.data_size import sufficiency as _sufficiency
+from recsys_jax.studies.markets import similarity as _similarity
+from recsys_jax.studies.markets import transfer as _transfer
+from recsys_jax.studies.ratings import adaptive_rates as _adaptive_rates
+from recsys_jax.studies.ratings import beta_prediction as _beta_prediction
+from recsys_jax.studies.ratings import beta_sweep as _beta_sweep
+from recsys_jax.studies.ratings import factorize as _factorize
 from recsys_jax.studies.result import Result
+from recsys_jax.studies.scoring import evaluate as _evaluate
+from recsys_jax.studies.scoring import train as _train
 from recsys_jax.studies.study import Study
 
 _Config = TypeVar("_Config", bound=Options, contravariant=True)

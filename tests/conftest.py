@@ -6,8 +6,12 @@ import pytest
 from recsys_jax.cli import main
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by the marks.
 def pytest_collection_modifyitems(items):
-    """The longest files go first, so that neither worker is left with one at the end."""
+    for item in items:
+        if "real_data" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+    # The longest files go first, so that neither worker is left with one at the end.
     items.sort(key=lambda item: item.path.stem not in ("test_tutorials", "test_processes"))
 
 

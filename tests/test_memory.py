@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from recsys_jax.datasets import loading
+from recsys_jax.readers import loading
 
 
 @pytest.mark.parametrize(

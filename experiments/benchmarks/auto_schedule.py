@@ -11,12 +11,12 @@ import numpy as np
 from absl import app, flags
 
 from recsys_jax import api, devices
-from recsys_jax.datasets.cache import cache_folder
 from recsys_jax.datasets.ratings import RatingData
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.simulated_ratings import RatingShape, simulate_ratings
+from recsys_jax.readers.cache import cache_folder
+from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.seeds import generator
-from recsys_jax.studies.adaptive_rates import STUDY, AdaptiveRatesConfig
+from recsys_jax.studies.ratings.adaptive_rates import STUDY, AdaptiveRatesConfig
 
 _SETS = flags.DEFINE_integer("sets", 8, "Data sets of each family.", lower_bound=1)
 _SEED = flags.DEFINE_integer("seed", 0, "Decides the shapes and the ratings.", lower_bound=0)

@@ -11,10 +11,10 @@ from absl import app, flags
 from harness import in_processes, peak_bytes
 
 from recsys_jax import devices
-from recsys_jax.datasets.cache import cache_folder
 from recsys_jax.mf.folds import HIGHEST, LOWEST, Folds, Scale
 from recsys_jax.mf.ratings import Triples
 from recsys_jax.mf.settings import PAPER_BETAS, SweepOptions
+from recsys_jax.readers.cache import cache_folder
 
 _EPOCHS = flags.DEFINE_integer("epochs", 2, "Epochs to time.", lower_bound=1)
 _AMAZON = flags.DEFINE_bool("amazon", False, "Also the shape of the paper's Amazon set.")

@@ -16,7 +16,7 @@ import pyarrow.parquet
 from absl import app, flags
 from harness import in_processes, peak_bytes
 
-from recsys_jax.datasets.loading import load
+from recsys_jax.readers.loading import load
 
 _ROWS_AT_ONCE = 1_000_000
 

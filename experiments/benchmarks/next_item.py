@@ -30,11 +30,11 @@ from recsys_jax.benchmarks.next_item import (
     time_training,
 )
 from recsys_jax.benchmarks.timing import Rate, seconds_of
-from recsys_jax.datasets.loading import load_sessions
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.simulated_markets import simulate_markets
 from recsys_jax.engines import Engine, EngineOptions
-from recsys_jax.studies.shared.session_inputs import chosen_markets
+from recsys_jax.readers.loading import load_sessions
+from recsys_jax.studies.session_inputs import chosen_markets
 
 _DATA = flags.DEFINE_string("data", None, "Sessions. Without it, simulated Sweden.")
 _MARKET = flags.DEFINE_string("market", None, "The market to use.")

@@ -22,10 +22,10 @@ from harness import run
 from recsys_jax import devices, nextitem
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.simulated_markets import simulate_markets
-from recsys_jax.nextitem.engine import kernels, slots
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Training
 from recsys_jax.nextitem.settings import ModelSettings
+from recsys_jax.nextitem.trainer import kernels, slots
 
 _CASES = flags.DEFINE_list("cases", ["cpu", "rows"], "The cases to run.")
 _STEPS = 24

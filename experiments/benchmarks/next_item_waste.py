@@ -16,7 +16,7 @@ def real_shares() -> tuple[float, float, int]:
 
     It runs the study. An idle slot's step counts as wholly wasted, at the size of a mean step.
     """
-    from recsys_jax.nextitem.engine.slots import Slots
+    from recsys_jax.nextitem.trainer.slots import Slots
 
     calls: list[Any] = []
     run = Slots.run

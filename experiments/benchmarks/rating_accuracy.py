@@ -20,10 +20,10 @@ import numpy as np
 from absl import flags
 from harness import run
 
-from recsys_jax.datasets.loading import load_ratings
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.errors import InputError
-from recsys_jax.studies.factorize.config import split_ratings
+from recsys_jax.readers.loading import load_ratings
+from recsys_jax.studies.ratings.factorize.config import split_ratings
 
 _DATA = flags.DEFINE_list("data", ["data/ratings.csv"], "The files of ratings.")
 _SEED = flags.DEFINE_integer("seed", 0, "Decides the split and the fits.", lower_bound=0)

@@ -62,7 +62,7 @@ def time_training(
     """Targets a second over all fits, from their first weights on; and one fit's scorer."""
     import jax
 
-    from recsys_jax.nextitem.engine import fitting
+    from recsys_jax.nextitem.trainer import fitting
 
     model = MODELS["lstm"]
     assert model.begin

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from recsys_jax import api, devices
-from recsys_jax.datasets.cache import cache_folder
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.files import user_path
 from recsys_jax.options import Options, option
+from recsys_jax.readers.cache import cache_folder
+from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.runs.cluster import Hardware, connect
 from recsys_jax.studies.study import Study
 

@@ -3,9 +3,10 @@
 import dataclasses
 
 from recsys_jax.cli.command import Command
-from recsys_jax.datasets import cache, catalogue
+from recsys_jax.datasets import catalogue
 from recsys_jax.errors import InputError
 from recsys_jax.options import Options, option
+from recsys_jax.readers import cache
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,20 +10,11 @@ from recsys_jax.cli import benchmark, datasets, flags, minimize, recommend, repo
 from recsys_jax.cli.command import Command, study_command
 from recsys_jax.cli.memory_limit import needs_watching, run_watched
 from recsys_jax.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
-from recsys_jax.studies import (
-    adaptive_rates,
-    beta_prediction,
-    beta_sweep,
-    describe,
-    evaluate,
-    factorize,
-    retention,
-    saturation,
-    similarity,
-    sufficiency,
-    train,
-    transfer,
-)
+from recsys_jax.studies import describe
+from recsys_jax.studies.data_size import retention, saturation, sufficiency
+from recsys_jax.studies.markets import similarity, transfer
+from recsys_jax.studies.ratings import adaptive_rates, beta_prediction, beta_sweep, factorize
+from recsys_jax.studies.scoring import evaluate, train
 
 COMMANDS = {
     command.name: command

@@ -3,12 +3,12 @@
 import dataclasses
 import sys
 
+from recsys_jax import minimization as minimize
 from recsys_jax.cli.command import Command
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.errors import InputError
+from recsys_jax.minimization.config import MinimizeConfig
 from recsys_jax.options import Options, option
-from recsys_jax.studies import minimize
-from recsys_jax.studies.minimize.config import MinimizeConfig
+from recsys_jax.readers.read_options import ReadOptions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

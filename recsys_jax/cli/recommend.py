@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from recsys_jax import devices
 from recsys_jax.cli.command import Command
-from recsys_jax.datasets.cache import cache_folder
-from recsys_jax.datasets.cart_files import CartFile, carts_in, read_carts
-from recsys_jax.datasets.csv_output import write_csv
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.vocabulary import UNKNOWN, Vocabulary
 from recsys_jax.errors import InputError, UnknownItemsWarning
 from recsys_jax.files import user_path
 from recsys_jax.options import Options, option
+from recsys_jax.readers.cache import cache_folder
+from recsys_jax.readers.cart_files import CartFile, carts_in, read_carts
+from recsys_jax.readers.csv_output import write_csv
+from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.serving.loading import model_from
 from recsys_jax.serving.next_item_model import NextItemModel
 from recsys_jax.serving.rating_model import RatingModel

@@ -1,1 +1,1 @@
-"""Sessions and ratings: their arrays, readers, catalogue and simulators. No JAX."""
+"""Sessions and ratings as arrays, the public data sets and the simulators. No JAX."""

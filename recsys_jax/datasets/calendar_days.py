@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from recsys_jax.datasets.reading.dates import DAY
+from recsys_jax.readers.dates import DAY
 
 YEAR = 365
 _SHORTEST_GAP = 14

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from recsys_jax.datasets.columns import RATINGS, SESSIONS
+from recsys_jax.readers.columns import RATINGS, SESSIONS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

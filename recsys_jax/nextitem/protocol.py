@@ -52,7 +52,7 @@ class Begun(NamedTuple):
     finish: Callable[[Any], Scorer]  # From the trained network's scorer to the model's.
 
     def alone(self) -> Scorer:
-        from recsys_jax.nextitem.engine import fitting
+        from recsys_jax.nextitem.trainer import fitting
 
         return self.finish(fitting.fit(self.job))
 

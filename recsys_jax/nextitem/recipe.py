@@ -25,12 +25,12 @@ class Recipe:
     built_in: bool = False  # Its module has a field `catalogue_size`, as row-wise training needs.
 
     def begin(self, training: Training) -> Begun:
-        from recsys_jax.nextitem.engine import jobs
+        from recsys_jax.nextitem.trainer import jobs
 
         return Begun(jobs.job_for(self, training), lambda scorer: scorer)
 
     def restore(self, arrays: Mapping[str, np.ndarray], settings: ModelSettings) -> Any:
-        from recsys_jax.nextitem.engine import jobs
+        from recsys_jax.nextitem.trainer import jobs
 
         return jobs.restore(self, arrays, settings)
 

@@ -6,9 +6,9 @@ from importlib import resources
 from pathlib import Path
 
 from recsys_jax import files
-from recsys_jax.datasets.csv_output import write_csv
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
+from recsys_jax.readers.csv_output import write_csv
 from recsys_jax.report import stored, wording
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.serving import saved_model

@@ -15,7 +15,7 @@ _PACKAGE = Path(__file__).parents[1]
 _TAKEN_WHOLE = ("nextitem", "mf")  # With their data files, however their modules are reached.
 # Reading and simulating reach a cell only through the data, which has its own fingerprint.
 _NO_EFFECT = (
-    *("datasets/loading", "datasets/read_options", "datasets/simulated_", "datasets/checks"),
+    *("readers/loading", "readers/read_options", "datasets/simulated_", "datasets/checks"),
     *("errors.py", "files.py", "runs/", "studies/study.py", "studies/result.py"),
 )
 

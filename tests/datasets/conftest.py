@@ -2,10 +2,10 @@ import shlex
 
 import pytest
 
-from recsys_jax.datasets import cache
-from recsys_jax.datasets.loading import load_ratings, load_sessions
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.errors import InputError
+from recsys_jax.readers import cache
+from recsys_jax.readers.loading import load_ratings, load_sessions
+from recsys_jax.readers.read_options import ReadOptions
 
 
 @pytest.fixture(autouse=True)

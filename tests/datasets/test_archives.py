@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from recsys_jax.datasets import limits
-from recsys_jax.datasets.sources import name_of
 from recsys_jax.errors import InputError
+from recsys_jax.readers import limits
+from recsys_jax.readers.sources import name_of
 
 TEXT = b"session,item\n" + b"".join(b"%d,%d\n" % (i // 2, i * i) for i in range(2000))
 

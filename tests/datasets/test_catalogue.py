@@ -13,10 +13,11 @@ import py7zr
 import pytest
 import requests
 
-from recsys_jax.datasets import catalogue, limits
-from recsys_jax.datasets.cache import is_cached
-from recsys_jax.datasets.loading import load_ratings, load_sessions
+from recsys_jax.datasets import catalogue
 from recsys_jax.errors import InputError
+from recsys_jax.readers import limits
+from recsys_jax.readers.cache import is_cached
+from recsys_jax.readers.loading import load_ratings, load_sessions
 
 
 def zipped(name, data):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from recsys_jax.datasets.checks import rating_warnings, session_warnings, validation_warnings
-from recsys_jax.datasets.loading import load_ratings
+from recsys_jax.readers.loading import load_ratings
 
 
 def baskets(length, sessions=300, catalogue=150):

@@ -3,10 +3,10 @@
 import pytest
 from made_up_orders import EXPECTED, NUMBERED, ORDERS, day, export, number
 
-from recsys_jax.datasets.formats.table import DataFile
-from recsys_jax.datasets.loading import load
 from recsys_jax.datasets.vocabulary import Vocabulary
 from recsys_jax.errors import InputError
+from recsys_jax.readers.formats.table import DataFile
+from recsys_jax.readers.loading import load
 
 MISLEADING = {
     "an empty order id": ("order_id,order,sku", lambda o, n, i, r: ["", o, i]),

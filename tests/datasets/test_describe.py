@@ -6,10 +6,10 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from recsys_jax.datasets.csv_output import write_csv
-from recsys_jax.datasets.export import export
-from recsys_jax.datasets.loading import load, load_ratings
-from recsys_jax.datasets.read_options import ReadOptions
+from recsys_jax.readers.csv_output import write_csv
+from recsys_jax.readers.export import export
+from recsys_jax.readers.loading import load, load_ratings
+from recsys_jax.readers.read_options import ReadOptions
 
 EXAMPLES = Path(__file__).parents[2] / "data"
 

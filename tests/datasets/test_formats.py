@@ -21,10 +21,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recsys_jax.datasets.export import export
-from recsys_jax.datasets.formats.table import DataFile
-from recsys_jax.datasets.loading import load, load_sessions
 from recsys_jax.errors import InputError
+from recsys_jax.readers.export import export
+from recsys_jax.readers.formats.table import DataFile
+from recsys_jax.readers.loading import load, load_sessions
 
 
 def as_csv(table, separator=","):

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 import recsys_jax as rj
-from recsys_jax.datasets.loading import load_whole_sessions
 from recsys_jax.errors import InputError
+from recsys_jax.readers.loading import load_whole_sessions
 
 TABLE = pa.table({"session_id": [1] * 100 + [2] + [3] * 3, "item_id": list(range(104))})
 

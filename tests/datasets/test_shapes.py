@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from made_up_orders import EXPECTED, NUMBERED, ORDERS, as_csv, day, export, lines, number
 
-from recsys_jax.datasets import limits
 from recsys_jax.errors import InputError
+from recsys_jax.readers import limits
 
 NUMBERS = [list(map(number, order)) for order in ORDERS]
 

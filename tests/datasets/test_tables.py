@@ -2,10 +2,10 @@
 
 import pytest
 
-from recsys_jax.datasets import limits
-from recsys_jax.datasets.formats.table import DataFile
-from recsys_jax.datasets.loading import load, load_ratings
 from recsys_jax.errors import InputError
+from recsys_jax.readers import limits
+from recsys_jax.readers.formats.table import DataFile
+from recsys_jax.readers.loading import load, load_ratings
 
 CLEAN = "session_id,item_id,market\n1,a,UK\n1,b,UK\n2,b,DE\n2,c,DE\n2,b,DE\n"
 HEADER, BODY = CLEAN.split("\n", 1)

@@ -3,8 +3,8 @@ import datetime
 import numpy as np
 import pytest
 
-from recsys_jax.datasets.formats.table import DataFile
 from recsys_jax.errors import InputError
+from recsys_jax.readers.formats.table import DataFile
 
 MOMENT = datetime.datetime(2024, 3, 14, 15, 4, tzinfo=datetime.UTC).timestamp()
 

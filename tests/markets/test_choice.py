@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from recsys_jax.studies.transfer.choice import Choice, Partition
+from recsys_jax.studies.markets.transfer.choice import Choice, Partition
 
 
 def choice_among(*sources):

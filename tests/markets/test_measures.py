@@ -10,9 +10,9 @@ from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.nextitem import metrics
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Training
-from recsys_jax.studies.shared import similarity_measures
-from recsys_jax.studies.similarity import comparison
-from recsys_jax.studies.transfer import pooling
+from recsys_jax.studies.markets import similarity_measures
+from recsys_jax.studies.markets.similarity import comparison
+from recsys_jax.studies.markets.transfer import pooling
 
 EMBEDDING = np.random.default_rng(0).normal(size=(30, 20)).astype(np.float32)
 

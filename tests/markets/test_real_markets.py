@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from recsys_jax import TransferConfig, api
-from recsys_jax.datasets.read_options import ReadOptions
-from recsys_jax.studies.transfer import STUDY
+from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.studies.markets.transfer import STUDY
 
 POOLING = {"models": "markov_last", "strategies": "pooled", "fractions": 1, "centroid": False}
 DATA = {

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from recsys_jax.studies.shared import resampling
+from recsys_jax.studies import resampling
 
 
 def test_it_equals_drawing_sessions_one_resample_at_a_time(monkeypatch):

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from recsys_jax import SimilarityConfig, api
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.simulated_markets import MARKETS
-from recsys_jax.studies.similarity import STUDY, comparison
+from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.studies.markets.similarity import STUDY, comparison
 
 
 def study(data=None, **settings):

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from recsys_jax import TransferConfig, api
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.errors import DivergedError
 from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Training
-from recsys_jax.studies.transfer import STUDY
-from recsys_jax.studies.transfer.gains import Gain
+from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.studies.markets.transfer import STUDY
+from recsys_jax.studies.markets.transfer.gains import Gain
 
 COUNTS = MODELS["markov_last"]
 QUICK = {"target": "home", "models": "markov_last", "validation_share": 0.5, "centroid": False}

@@ -6,11 +6,11 @@ import pytest
 from mf.reference import small_data
 
 from recsys_jax import api, devices
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.datasets.simulated_ratings import SHAPES, simulated_rating_sets
 from recsys_jax.errors import InputError
 from recsys_jax.mf.lines import SHIPPED_LINE, SHIPPED_LINE_DATA
-from recsys_jax.studies import adaptive_rates, beta_prediction, beta_sweep
+from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.studies.ratings import adaptive_rates, beta_prediction, beta_sweep
 
 QUICK = {"factors": 3, "alpha": 0.04}
 SWEEP = {**QUICK, "folds": 3, "betas": (0.1, 0.2)}

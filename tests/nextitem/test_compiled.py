@@ -11,11 +11,11 @@ from made_up_sessions import random_sessions
 
 from recsys_jax import nextitem
 from recsys_jax.engines import Engine
-from recsys_jax.nextitem.engine import cart_features, catalogue, layout, slots
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.models.counts import mixer
 from recsys_jax.nextitem.protocol import Training
 from recsys_jax.nextitem.settings import ModelSettings
+from recsys_jax.nextitem.trainer import cart_features, catalogue, layout, slots
 
 
 def shape(*dimensions, dtype=np.float32):

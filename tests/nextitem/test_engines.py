@@ -21,10 +21,10 @@ from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.engines import Engine
 from recsys_jax.errors import DivergedError, InputError
 from recsys_jax.nextitem import negatives, training
-from recsys_jax.nextitem.engine import blocks, fitting, layout, slots
-from recsys_jax.nextitem.engine.output_layer import Chunks
 from recsys_jax.nextitem.lengths import LengthProfile
 from recsys_jax.nextitem.models import MODELS
+from recsys_jax.nextitem.trainer import blocks, fitting, layout, slots
+from recsys_jax.nextitem.trainer.output_layer import Chunks
 
 ONE_DEVICE = jax.local_devices()[:1]
 ENGINES = ["cpu", "portable"] if jax.default_backend() == "cpu" else ["portable"]

@@ -11,11 +11,11 @@ from scipy import stats
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.simulated_markets import simulate_markets
 from recsys_jax.nextitem import batches
-from recsys_jax.nextitem.engine import layout
-from recsys_jax.nextitem.engine.layout import Buckets, Rows
-from recsys_jax.nextitem.engine.output_layer import NO_TARGET, Chunks
-from recsys_jax.nextitem.engine.slots import slot_count
 from recsys_jax.nextitem.lengths import LengthProfile, in_pieces
+from recsys_jax.nextitem.trainer import layout
+from recsys_jax.nextitem.trainer.layout import Buckets, Rows
+from recsys_jax.nextitem.trainer.output_layer import NO_TARGET, Chunks
+from recsys_jax.nextitem.trainer.slots import slot_count
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

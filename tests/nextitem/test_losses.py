@@ -11,8 +11,8 @@ from absl.testing import parameterized
 from scipy.special import softmax
 
 from recsys_jax import nextitem
-from recsys_jax.nextitem.cpu import losses as cpu_losses
-from recsys_jax.nextitem.engine import kernels, output_layer
+from recsys_jax.nextitem.kernels.cpu import losses as cpu_losses
+from recsys_jax.nextitem.trainer import kernels, output_layer
 
 _LOSSES = {
     "cross_entropy": (nextitem.cross_entropy, reference.sampled_softmax),

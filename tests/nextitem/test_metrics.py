@@ -10,9 +10,9 @@ from recsys_jax import nextitem
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem import metrics, splits
-from recsys_jax.nextitem.engine import kernels
 from recsys_jax.nextitem.models.custom import custom_model
 from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.trainer import kernels
 
 
 def evaluate(table, sessions, counts, k):

@@ -20,10 +20,10 @@ from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.errors import DivergedError
 from recsys_jax.nextitem import metrics
 from recsys_jax.nextitem.carts import Carts
-from recsys_jax.nextitem.engine import slots, stopping
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.models.counts.config import CountsConfig
-from recsys_jax.studies.shared.session_cells import learners_of
+from recsys_jax.nextitem.trainer import slots, stopping
+from recsys_jax.studies.session_cells import learners_of
 
 EVERYTHING = np.ones(ITEMS, bool)
 NETWORKS = [name for name, model in MODELS.items() if model.is_network]

@@ -14,7 +14,7 @@ import pytest
 
 import recsys_jax as rj
 from recsys_jax.datasets.calendar_days import day_of_iso, last_regular_day
-from recsys_jax.studies.minimize import cut_off, output
+from recsys_jax.minimization import cut_off, output
 
 HEADER = ["order_id", "date", "customer_id", "country", "sku", "quantity", "note"]
 NOTES = ["", " padded ", '"quoted", too', "=1+1", "+44 20", "two\nlines", "grün;", "007"]

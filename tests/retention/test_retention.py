@@ -15,10 +15,10 @@ from recsys_jax.datasets.simulated_shop import simulate_orders
 from recsys_jax.monitor import UNMONITORED
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.serving import aggregate
-from recsys_jax.studies.retention import config as retention_config
-from recsys_jax.studies.retention import evidence
-from recsys_jax.studies.retention.evidence import Change, Measurement, Standing
-from recsys_jax.studies.retention.history import Period
+from recsys_jax.studies.data_size.retention import config as retention_config
+from recsys_jax.studies.data_size.retention import evidence
+from recsys_jax.studies.data_size.retention.evidence import Change, Measurement, Standing
+from recsys_jax.studies.data_size.retention.history import Period
 
 SHOP = simulate_orders(days=200, orders_a_day=10, items=120)  # To 2023-07-19.
 QUICK = {"models": "markov_last", "periods": 2, "days": (5, 130, 160, 365)}

@@ -16,11 +16,11 @@ from recsys_jax.engines import Engine
 from recsys_jax.runs import code_digest
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies.shared import session_cells
+from recsys_jax.studies import session_cells
 
 PACKAGE = Path(rj.__file__).parent
 BASKETS = Path(__file__).parents[2] / "data" / "baskets.txt"
-SESSION_CELLS = "studies/shared/session_cells.py"
+SESSION_CELLS = "studies/session_cells.py"
 
 
 @pytest.fixture
@@ -80,8 +80,8 @@ def test_an_edited_loss_gives_new_numbers(command, copy, tmp_path):
         ("nextitem/losses.py", '"""', '# A comment.\n"""Other words. ', False),
         ("mf/rules.py", "\nimport", "\nEDITED = 1\nimport", False),
         ("report/figures.py", "dpi=130", "dpi=300", False),
-        ("studies/saturation/present.py", "does best", "wins", False),
-        ("studies/shared/learning_curves.py", "Catalogue coverage", "Coverage", False),
+        ("studies/data_size/saturation/present.py", "does best", "wins", False),
+        ("studies/learning_curves.py", "Catalogue coverage", "Coverage", False),
     ],
 )
 def test_only_code_that_computes_counts(copy, monkeypatch, file, old, new, counts):

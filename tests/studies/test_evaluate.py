@@ -11,7 +11,7 @@ from made_up_sessions import counting_sessions, write_csv
 import recsys_jax as rj
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
-from recsys_jax.studies.evaluate import grid, intervals
+from recsys_jax.studies.scoring.evaluate import grid, intervals
 
 LETTERS = ["ab", "ab", "ac", "bc", "cd", "dea", "ea"]
 

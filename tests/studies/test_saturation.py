@@ -13,7 +13,7 @@ import recsys_jax as rj
 from recsys_jax import devices
 from recsys_jax.nextitem import metrics
 from recsys_jax.report import output
-from recsys_jax.studies import saturation
+from recsys_jax.studies.data_size import saturation
 
 BASELINES = "--models=markov,markov_last,popularity"
 

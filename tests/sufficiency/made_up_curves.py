@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recsys_jax.studies.sufficiency import noise
+from recsys_jax.studies.data_size.sufficiency import noise
 
 ALL = 10_000
 FULL = ALL * np.array([0.05, 0.1, 0.2, 0.3, 0.6, 1])

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_jax import SufficiencyConfig, api
-from recsys_jax.datasets.read_options import ReadOptions
 from recsys_jax.errors import DivergedError
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
-from recsys_jax.studies.sufficiency import STUDY
+from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.studies.data_size.sufficiency import STUDY
 
 START, DAY = 1_700_000_000, 86_400
 

@@ -3,8 +3,8 @@ import pytest
 from scipy import optimize
 from sufficiency.made_up_curves import ALL, PILOT, observe
 
-from recsys_jax.studies.sufficiency import families
-from recsys_jax.studies.sufficiency.extrapolation import extrapolate
+from recsys_jax.studies.data_size.sufficiency import families
+from recsys_jax.studies.data_size.sufficiency.extrapolation import extrapolate
 
 BY_NAME = {family.name: family for family in families.FAMILIES}
 SHARES = np.geomspace(0.05, 1, 8)

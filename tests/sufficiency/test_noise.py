@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from recsys_jax.studies.sufficiency import noise
-from recsys_jax.studies.sufficiency.noise import Scored
+from recsys_jax.studies.data_size.sufficiency import noise
+from recsys_jax.studies.data_size.sufficiency.noise import Scored
 
 SIZES = np.array([100.0, 200, 400, 800])
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sufficiency.made_up_shops import DAY, START, orders, pairs, study
 
-from recsys_jax.datasets.loading import load_sessions
 from recsys_jax.errors import InputError
-from recsys_jax.studies.sufficiency import subsets
+from recsys_jax.readers.loading import load_sessions
+from recsys_jax.studies.data_size.sufficiency import subsets
 
 RNG = np.random.default_rng(0)
 TIMES = START + DAY * RNG.permutation(1100)

@@ -8,8 +8,8 @@ import pytest
 from sufficiency.made_up_curves import ALL, FULL, PILOT, RISING, SATURATED, observe
 
 from recsys_jax.seeds import generator
-from recsys_jax.studies.sufficiency.noise import MeasuredCurve
-from recsys_jax.studies.sufficiency.verdicts import State, judge
+from recsys_jax.studies.data_size.sufficiency.noise import MeasuredCurve
+from recsys_jax.studies.data_size.sufficiency.verdicts import State, judge
 
 CURVES = SATURATED | RISING
 SIZES = {"full": FULL, "pilot": PILOT}
@@ -22,7 +22,9 @@ CONDITIONS = {
 
 
 @functools.cache
-@mock.patch("recsys_jax.studies.sufficiency.verdicts._MORE_EVIDENCE", ())  # Slow, and not judged.
+@mock.patch(
+    "recsys_jax.studies.data_size.sufficiency.verdicts._MORE_EVIDENCE", ()
+)  # Slow, and not judged.
 def verdicts(name, sizes="full", condition="usual", count=6):
     rng = generator(name, sizes, condition)
     seen = (observe(CURVES[name], SIZES[sizes], rng, **CONDITIONS[condition]) for _ in range(count))

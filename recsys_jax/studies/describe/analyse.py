@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_jax.datasets import checks
-from recsys_jax.datasets.columns import RATINGS, SESSIONS
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.readers.columns import RATINGS, SESSIONS
 from recsys_jax.studies.describe.config import DescribeConfig, Loaded
 from recsys_jax.studies.study import Analysis
 

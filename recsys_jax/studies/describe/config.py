@@ -4,20 +4,20 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from recsys_jax.datasets.columns import RATINGS, SESSIONS
-from recsys_jax.datasets.export import check_export_name
-from recsys_jax.datasets.loading import load
 from recsys_jax.datasets.ratings import RatingData
-from recsys_jax.datasets.read_options import ReadOptions
-from recsys_jax.datasets.reading.account import Account
-from recsys_jax.datasets.reading.conditions import Condition
 from recsys_jax.datasets.session_data import SessionData, match_markets
 from recsys_jax.datasets.simulated_markets import MARKETS, simulate_markets
 from recsys_jax.datasets.simulated_ratings import SHAPES, simulate_ratings
 from recsys_jax.errors import InputError
 from recsys_jax.files import user_path
 from recsys_jax.options import Options, option
-from recsys_jax.studies.shared.session_inputs import cut
+from recsys_jax.readers.account import Account
+from recsys_jax.readers.columns import RATINGS, SESSIONS
+from recsys_jax.readers.conditions import Condition
+from recsys_jax.readers.export import check_export_name
+from recsys_jax.readers.loading import load
+from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.studies.session_inputs import cut
 from recsys_jax.studies.study import Inputs
 
 SIMULATED_SCALE = 0.02

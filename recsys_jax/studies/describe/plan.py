@@ -4,12 +4,12 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from recsys_jax.datasets.columns import RATINGS, SESSIONS
-from recsys_jax.datasets.export import HEADERS, export, is_own_export
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import InputError
 from recsys_jax.files import user_path
 from recsys_jax.guard import Guard, starts_with
+from recsys_jax.readers.columns import RATINGS, SESSIONS
+from recsys_jax.readers.export import HEADERS, export, is_own_export
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.runner import Run

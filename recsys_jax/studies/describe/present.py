@@ -4,10 +4,10 @@ import numpy as np
 
 from recsys_jax.datasets import checks
 from recsys_jax.datasets.ratings import RatingData
-from recsys_jax.datasets.reading.account import Account
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import listed
 from recsys_jax.nextitem.splits import VALIDATION_SHARE, share_of
+from recsys_jax.readers.account import Account
 from recsys_jax.studies.describe.analyse import Rows
 from recsys_jax.studies.describe.config import SIMULATED_SCALE, DescribeConfig, Loaded
 from recsys_jax.studies.result import Curves, Figure, Presentation, Series, Table

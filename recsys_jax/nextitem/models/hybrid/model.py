@@ -17,8 +17,6 @@ import numpy as np
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.monitor import Stage, prefixed, within
 from recsys_jax.nextitem.carts import Carts, Ranking
-from recsys_jax.nextitem.engine import jobs, stopping
-from recsys_jax.nextitem.engine.scorer import NetworkScorer
 from recsys_jax.nextitem.models import GRU
 from recsys_jax.nextitem.models.counts import cross_fitting, evidence, mixer
 from recsys_jax.nextitem.models.counts import model as counts
@@ -28,6 +26,8 @@ from recsys_jax.nextitem.models.hybrid.version_1 import scorer as version_1
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
 from recsys_jax.nextitem.protocol import Begun, Scorer, Training
 from recsys_jax.nextitem.settings import LARGE_FOR_HYBRID, ModelSettings
+from recsys_jax.nextitem.trainer import jobs, stopping
+from recsys_jax.nextitem.trainer.scorer import NetworkScorer
 from recsys_jax.seeds import generator
 
 _VERSION = 2

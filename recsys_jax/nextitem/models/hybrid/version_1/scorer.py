@@ -14,11 +14,11 @@ import numpy as np
 
 from recsys_jax.monitor import prefixed, within
 from recsys_jax.nextitem.carts import Carts, Ranking
-from recsys_jax.nextitem.engine.scorer import NetworkScorer
 from recsys_jax.nextitem.models import GRU
 from recsys_jax.nextitem.models.hybrid.version_1 import evidence, mixer
 from recsys_jax.nextitem.models.hybrid.version_1.pair_counts import NO_ITEM, PairCounts
 from recsys_jax.nextitem.settings import ModelSettings
+from recsys_jax.nextitem.trainer.scorer import NetworkScorer
 
 _SUGGESTED = 12
 _CARTS_AT_ONCE = 4096

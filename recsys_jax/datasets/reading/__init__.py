@@ -1,1 +1,0 @@
-"""From the cells of a table, whatever its format, to prepared sessions or ratings."""

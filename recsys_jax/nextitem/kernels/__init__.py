@@ -1,0 +1,1 @@
+"""Overrides of the plain form, each faster on one kind of device."""

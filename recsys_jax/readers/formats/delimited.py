@@ -1,0 +1,159 @@
+"""Rows of separated cells, block by block, with the line of any row at hand for messages."""
+
+import csv
+import functools
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from recsys_jax.errors import InputError
+from recsys_jax.readers import limits
+from recsys_jax.readers.formats.table import Batch, Block, DataFile, RawTable, on_lines, text_array
+
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes", " ": "spaces"}
+
+
+def records(block: Block, separator: str) -> Iterator[tuple[int, int, list[str]]]:
+    """Each row with its first and last line."""
+    lines = io.StringIO(block.text(), newline="\n")
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), block.first_line
+    for cells in reader:
+        yield line, block.first_line + reader.line_num - 1, cells
+        line = block.first_line + reader.line_num
+
+
+def delimited_table(
+    file: DataFile,
+    headers: Sequence[str],
+    separator: str,
+    first_line: int = 1,
+    rewrite: Callable[[bytes], bytes] | None = None,
+    short_rows: bool = False,
+) -> RawTable:
+    """The rows from `first_line` on. `rewrite` may change a block's lines, but not their number.
+
+    With `short_rows`, a row may end before the last header.
+    """
+    needed = [headers[0] or " ", *[""] * (len(headers) - 1)] if short_rows else headers
+
+    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+        blocks = _from_line(file.blocks(), first_line)
+        if rewrite:
+            blocks = (Block(block.first_line, rewrite(block.data)) for block in blocks)
+        if separator == " ":
+            blocks = (Block(block.first_line, _single_spaced(block.data)) for block in blocks)
+        for block in _whole_records(blocks, separator, file.label):
+            yield parse(block, separator, needed, wanted, file.label)
+
+    return RawTable(headers, batches, detail=f"separated by {SEPARATORS[separator]}")
+
+
+def parse(
+    block: Block, separator: str, headers: Sequence[str], wanted: Sequence[int], label: str
+) -> Batch:
+    quote_after_space = rf'{re.escape(separator)} +"[^"\n{separator}]'.encode()
+    if b' "' in block.data and re.search(quote_after_space, block.data):  # no quote to pyarrow
+        return _parse_row_by_row(block, separator, headers, wanted, label)
+    names = [str(i) for i in range(len(headers))]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block.data),
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=len(block.data) + 1
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.binary()),
+                include_columns=[names[i] for i in wanted],
+            ),
+        )
+    except pa.ArrowInvalid:
+        return _parse_row_by_row(block, separator, headers, wanted, label)
+    columns = [column.combine_chunks() for column in table.columns]
+    return Batch(columns, functools.partial(_place, block, separator))
+
+
+def _place(block: Block, separator: str, row: int) -> str:
+    try:
+        lines = (line for line, _, cells in records(block, separator) if cells)
+        return f"line {next(itertools.islice(lines, row, None)):,}"
+    except (csv.Error, StopIteration):
+        return f"after line {block.first_line:,}"
+
+
+def _parse_row_by_row(
+    block: Block, separator: str, headers: Sequence[str], wanted: Sequence[int], label: str
+) -> Batch:
+    """For a block with uneven rows: passes blank rows and spare empty cells, names any other."""
+    width = len(headers)
+    named = max((i + 1 for i, header in enumerate(headers) if header), default=width)
+    lines, last = [], block.first_line - 1
+    columns: list[list[str | None]] = [[] for _ in wanted]
+    try:
+        for line, last, cells in records(block, separator):  # noqa: B007
+            if not "".join(cells).strip():
+                continue
+            if len(cells) < named or "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{label}, line {line:,} is broken: {width} cells were expected, and it has "
+                    f"{len(cells)}. Mend or delete the line; a cell that holds {separator!r} "
+                    "needs double quotes around it. If each line is a basket, and the first is no "
+                    "header, give --file_format=baskets."
+                )
+            lines.append(line)
+            for column, position in zip(columns, wanted, strict=True):
+                column.append(cells[position] if position < len(cells) else None)
+    except csv.Error as error:
+        raise InputError(f"{label}, line {last + 1:,} is broken: {error}. Mend it.") from None
+    return Batch([text_array(column) for column in columns], on_lines(lines))
+
+
+def _from_line(blocks: Iterable[Block], first_line: int) -> Iterator[Block]:
+    for block in blocks:
+        skip = first_line - block.first_line
+        if skip <= 0:
+            yield block
+        elif rest := b"".join(block.data.split(b"\n", skip)[skip:]):
+            yield Block(first_line, rest)
+
+
+def _single_spaced(data: bytes) -> bytes:
+    data = data.replace(b"\t", b" ")
+    while b"  " in data:
+        data = data.replace(b"  ", b" ")
+    return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
+
+
+def _whole_records(blocks: Iterable[Block], separator: str, label: str) -> Iterator[Block]:
+    """Moves a row that a block cuts inside quotes to the next block.
+
+    The parsers let a quote that is never closed swallow the following rows in silence. Here a
+    quoted cell may span lines only if its closing quote also ends the cell.
+    """
+    edge = separator + r"\n"
+    one_line, many_lines = r'"(?:[^"\n]++|"")*+"', rf'"(?:[^"]++|"")*+"(?=[{edge}])'
+    quote = rf'(?<=[^{edge}])"|{one_line}|{many_lines}'
+    complete = re.compile(rf'(?:[^"\n]*+(?:(?:{quote})[^"\n]*+)*+\n)*+'.encode())
+    # Most blocks are regular, which pyarrow's engine sees many times faster.
+    regular = rf'\A((?:"(?:[^"]|"")*"|[^"{edge}][^{edge}]*)?[{edge}])*\z'
+    rest = Block(1, b"")
+    for block in blocks:
+        line, data = (rest.first_line, rest.data + block.data) if rest.data else block
+        plain = b'"' not in data or pc.match_substring_regex(pa.scalar(data), regular).as_py()
+        match = None if plain else complete.match(data)
+        end = match.end() if match else len(data)
+        if end:
+            yield Block(line, data[:end])
+        rest = Block(line + data.count(b"\n", 0, end) if end < len(data) else 0, data[end:])
+        if len(rest.data) > limits.LINE_CHARACTERS:
+            break
+    if rest.data:
+        raise InputError(
+            f"{label}, line {rest.first_line:,} is broken: a double quote opens a cell and is not "
+            "closed at the cell's end. Close or delete the quote."
+        )

@@ -1,0 +1,86 @@
+"""Spreadsheets: xlsx, and xls and ods too. Cells are read as text, so 17850 stays 17850."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_jax.errors import InputError
+from recsys_jax.readers.archives import first_bytes, is_workbook
+from recsys_jax.readers.formats.header import ROWS_SEARCHED, header_row
+from recsys_jax.readers.formats.merged_cells import merged_rows
+from recsys_jax.readers.formats.table import Batch, DataFile, Format, RawTable, counted_from
+from recsys_jax.readers.read_options import ReadOptions
+
+
+class _Sheet(NamedTuple):
+    name: str
+    score: int
+    headers: list[str]
+    first_row: int
+    rows: pa.RecordBatch
+
+
+def _recognises(file: DataFile, options: ReadOptions) -> bool:
+    return first_bytes(file.path).startswith(b"\xd0\xcf\x11\xe0") or is_workbook(file.path)
+
+
+def _sheet(book: Any, name: str, options: ReadOptions) -> _Sheet | None:
+    cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_arrow()
+    top = [[c or "" for c in row.values()] for row in cells.slice(0, ROWS_SEARCHED).to_pylist()]
+    if not any(map(any, top)):
+        return None
+    score, row = header_row(top, options)
+    return _Sheet(name, score, [cell.strip() for cell in top[row]], row + 2, cells.slice(row + 1))
+
+
+def _sheets(file: DataFile, options: ReadOptions) -> list[_Sheet]:
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(file.path.read_bytes())
+        names = book.sheet_names
+        if options.sheet is not None:
+            names = [name for name in names if name.casefold() == options.sheet.casefold()]
+            if not names:
+                known = ", ".join(map(repr, book.sheet_names))
+                raise InputError(f"{file.label} has no --sheet {options.sheet!r}. It has {known}.")
+        return [sheet for name in names if (sheet := _sheet(book, name, options))]
+    except fastexcel.FastExcelError as error:
+        raise InputError(
+            f"{file.label} cannot be read as a workbook ({str(error).splitlines()[0]}). Save it "
+            "again as xlsx, without a password."
+        ) from None
+
+
+def _open(file: DataFile, options: ReadOptions) -> RawTable:
+    sheets = _sheets(file, options)
+    if not sheets:
+        return RawTable((), lambda wanted: iter(()))
+    sheet = max(sheets, key=lambda one: one.score)
+    # Two main columns make a table of data, whatever else another sheet has.
+    rivals = [one.name for one in sheets if one.score >= min(sheet.score, 4)]
+    if len(rivals) > 1:
+        raise InputError(
+            f"{file.label} has data on the sheets {', '.join(map(repr, rivals))}. "
+            "Choose one with --sheet."
+        )
+
+    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+        yield Batch([sheet.rows.column(i) for i in wanted], counted_from(sheet.first_row))
+
+    def unmerge(column: int, cells: pa.Array) -> pa.Array:
+        if not cells.null_count:
+            return cells
+        source = np.arange(len(cells))
+        for top, end in merged_rows(file.path, sheet.name, column):
+            if top >= sheet.first_row:
+                source[top - sheet.first_row : end - sheet.first_row + 1] = top - sheet.first_row
+        return cells.take(source)
+
+    detail = f"sheet {sheet.name!r}, header in row {sheet.first_row - 1}"
+    return RawTable(sheet.headers, batches, detail=detail, unmerge=unmerge)
+
+
+FORMAT = Format("xlsx", _recognises, _open)

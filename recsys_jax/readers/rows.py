@@ -1,0 +1,231 @@
+"""The rows of one or more tables, in batches, with each column under the name of its role."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys_jax.errors import InputError
+from recsys_jax.readers import columns, limits
+from recsys_jax.readers.account import Account
+from recsys_jax.readers.cells import as_text, as_text_or_empty, flags, split_cells
+from recsys_jax.readers.formats.table import Batch, Part
+from recsys_jax.readers.layout import OF_ORDER, SCOPE, Layout, choose_layout
+from recsys_jax.readers.read_options import ReadOptions
+
+KEEP = "keep:"
+_AIDS = ("position", SCOPE, OF_ORDER)  # A part may lack these, and their text need not decode.
+
+
+class Tables(NamedTuple):
+    """The parts of one table, opened. `parts` can be gone through once."""
+
+    parts: Iterable[Part]
+    kind: str
+    layout: Layout  # of the first part
+    name: str
+    label: str
+    options: ReadOptions
+    account: Account
+    every_row: bool = False  # A row with no session id is its own session, and an empty list a row.
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Cells are text, except in a time column that is stored as dates or numbers."""
+
+    cells: dict[str, pa.Array]
+    headers: dict[str, str]
+    place: Callable[[int], str]
+    records: np.ndarray  # each row's number among the rows as they are stored, from 0
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def take(self, chosen: np.ndarray) -> "Rows":
+        cells = {role: column.take(chosen) for role, column in self.cells.items()}
+        records = self.records[chosen]
+        return Rows(cells, self.headers, lambda row: self.place(int(chosen[row])), records)
+
+    def where(self, mask: np.ndarray) -> "Rows":
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def filled(self, role: str) -> np.ndarray:
+        return flags(self.cells[role].is_valid())
+
+    def error(self, role: str, row: int, problem: str) -> InputError:
+        value = self.cells[role][int(row)].as_py()
+        shown = "the empty cell" if value is None else repr(str(value)[:60])
+        return InputError(f"{self.place(int(row))}: {shown} in {self.headers[role]!r} {problem}")
+
+
+def read_rows(tables: Tables, extra: Sequence[str]) -> Iterator[Rows]:
+    """`extra` names more columns, by header or role; each comes under `KEEP` and its name.
+
+    A second thread parses the next batch while the caller works on this one.
+    """
+    batches = _batches(tables, extra)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (rows := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield rows
+
+
+def _batches(tables: Tables, extra: Sequence[str]) -> Iterator[Rows]:
+    account, first, records = tables.account, None, 0
+    for part in tables.parts:
+        positions = _positions(part, first or part, tables, extra)
+        if first is None:
+            first = part
+            _enter(part, positions, tables)
+        account.files += 1
+        headers = {role: columns.printable(part.table.headers[i]) for role, i in positions.items()}
+        wanted = sorted({*positions.values()})
+        for batch in part.table.batches(wanted):
+            cells = {role: batch.columns[wanted.index(i)] for role, i in positions.items()}
+            size = len(cells["item"])
+            for role in tables.layout.parts("session"):
+                if part.table.unmerge:
+                    cells[role] = part.table.unmerge(positions[role], cells[role])
+            cells |= {
+                r: pa.nulls(size, pa.string()) for r in tables.layout.columns if r not in cells
+            }
+            rows = Rows(cells, headers, _placed(part.label, batch), np.arange(size) + records)
+            records += size
+            listed = [role for role, i in positions.items() if i in part.table.lists]
+            if "item" not in listed and tables.options.item_separator:
+                listed = [role for role, i in positions.items() if i == positions["item"]]
+                rows = _split(rows, listed, tables.options)
+            if "item" in listed:
+                rows = _without_empty_lists(rows, listed) if tables.every_row else rows
+                rows = _one_item_a_row(rows, listed)
+            rows = _without_blanks_and_headers(_as_text(rows, tables.options))
+            account.rows += len(rows)
+            if max(account.rows, records) > limits.ROWS:
+                raise InputError(f"The data has more than {limits.ROWS:,} rows. Give a part of it.")
+            if len(rows):
+                yield rows
+
+
+def _enter(part: Part, positions: dict[str, int], tables: Tables) -> None:
+    """Enters the first part in the account."""
+    account, layout = tables.account, tables.layout
+    names = [columns.printable(name) for name in part.table.headers]
+    account.format = ", ".join(filter(None, [part.format, part.table.detail]))
+    order = ["session", "user", "item", "rating", "market", "time", "clock", "position", "customer"]
+    for role in (role for role in order if role in layout.rules):
+        account.rules[role] = layout.rules[role]
+        if key := [names[layout.columns[one]] for one in layout.parts(role)]:
+            account.columns[role] = " + ".join(key)
+    used = {i for role, i in positions.items() if not role.startswith((SCOPE, OF_ORDER))}
+    account.unused_columns = [name for i, name in enumerate(names) if name and i not in used]
+    account.warnings += part.table.warnings
+    account.warnings += [f"In {tables.name}, {doubt}" for doubt in layout.warnings]
+
+
+def _positions(part: Part, first: Part, tables: Tables, extra: Sequence[str]) -> dict[str, int]:
+    headers, positions = list(part.table.headers), dict(tables.layout.columns)
+    if headers != list(first.table.headers):
+        try:
+            own = choose_layout(part, tables.kind, tables.options).columns
+        except InputError:
+            raise _unlike(first, part) from None
+        if (
+            len({frozenset(r for r in one if not r.startswith(_AIDS)) for one in (own, positions)})
+            > 1
+        ):
+            raise _unlike(first, part)
+        # The first part's choice holds wherever this one has the same header.
+        names = {role: first.table.headers[i] for role, i in positions.items()}
+        same = {role: headers.index(n) for role, n in names.items() if headers.count(n) == 1}
+        positions = {role: i for role, i in (own | same).items() if role in names}
+    for name in extra:
+        by_role = name in positions and columns.key(name) not in map(columns.key, headers)
+        found = positions[name] if by_role else columns.find(name, headers, part.label, "--keep")
+        positions[KEEP + name] = found
+    return positions
+
+
+def _unlike(first: Part, other: Part) -> InputError:
+    return InputError(
+        f"{other.label} does not have the columns of {first.label}, so they are not parts of one "
+        "table. Give the path of one file, or of a folder that holds only the parts."
+    )
+
+
+def _placed(label: str, batch: Batch) -> Callable[[int], str]:
+    return lambda row: f"{label}, {batch.place(row)}"
+
+
+def _split(rows: Rows, roles: list[str], options: ReadOptions) -> Rows:
+    rows = _without_blanks_and_headers(_as_text(rows, options))
+    lists = split_cells(rows.cells["item"], options.separator_of_items())
+    return dataclasses.replace(rows, cells=rows.cells | dict.fromkeys(roles, lists))
+
+
+def _without_empty_lists(rows: Rows, listed: list[str]) -> Rows:
+    """An empty list becomes a list of one empty cell."""
+    cells = dict(rows.cells)
+    for role in listed:
+        lengths = pc.list_value_length(cells[role]).fill_null(0).to_numpy()
+        padded = np.maximum(lengths, 1)
+        real = np.repeat(lengths > 0, padded)
+        entries = cells[role].flatten().take(pa.array(np.cumsum(real) - 1, mask=~real))
+        cells[role] = pa.LargeListArray.from_arrays(np.append(0, np.cumsum(padded)), entries)
+    return dataclasses.replace(rows, cells=cells)
+
+
+def _one_item_a_row(rows: Rows, listed: list[str]) -> Rows:
+    """Spreads lists over rows. Without a session column, each list is a session."""
+    lengths = {
+        role: pc.list_value_length(rows.cells[role]).fill_null(0).to_numpy() for role in listed
+    }
+    for role in listed:
+        if len(uneven := np.flatnonzero(lengths[role] != lengths["item"])):
+            raise rows.error(role, uneven[0], "is not as long as the list of items. Mend the row.")
+    parents = np.repeat(np.arange(len(rows)), lengths["item"])
+    cells = {r: c.flatten() if r in listed else c.take(parents) for r, c in rows.cells.items()}
+    records = rows.records[parents]
+    cells.setdefault("session", pa.array(records + 1))
+    return Rows(cells, rows.headers, lambda row: rows.place(int(parents[row])), records)
+
+
+def _as_text(rows: Rows, options: ReadOptions) -> Rows:
+    cells = {}
+    for role, column in rows.cells.items():
+        dated = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+        if role == "time" and dated and "clock" not in rows.cells:
+            cells[role] = column
+            continue
+        try:
+            cells[role] = as_text_or_empty(column) if role.startswith(_AIDS) else as_text(column)
+        except pa.ArrowNotImplementedError:
+            raise rows.error(
+                role, 0, "is not plain text or a number. Use another column."
+            ) from None
+        except pa.ArrowInvalid:
+            row = next((i for i, cell in enumerate(column.to_pylist()) if _undecodable(cell)), 0)
+            raise InputError(
+                f"{rows.place(row)}: the cell in {rows.headers[role]!r} is not {options.encoding} "
+                "text. Give the file's encoding, such as --encoding=cp1252."
+            ) from None
+    return dataclasses.replace(rows, cells=cells)
+
+
+def _undecodable(cell: object) -> bool:
+    return isinstance(cell, bytes) and cell.decode(errors="ignore").encode() != cell
+
+
+def _without_blanks_and_headers(rows: Rows) -> Rows:
+    """Files that were joined end to end repeat their header."""
+    filled = np.logical_or.reduce([rows.filled(role) for role in rows.cells])
+    named = [r for r in ("item", "session", "user", "rating") if r in rows.headers]
+    if len(named) > 1:
+        same = [flags(pc.equal(rows.cells[role], rows.headers[role])) for role in named]
+        filled &= ~np.logical_and.reduce(same)
+    return rows.where(filled)

@@ -1,0 +1,1 @@
+"""How much data a recommender needs, and for how long."""

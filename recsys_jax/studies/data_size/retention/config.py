@@ -1,0 +1,183 @@
+"""The settings, and the periods and markets that the data allows."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recsys_jax.datasets import calendar_days
+from recsys_jax.datasets.calendar_days import days_of, iso
+from recsys_jax.datasets.session_data import SessionData, market_key, match_markets
+from recsys_jax.datasets.simulated_shop import simulate_orders
+from recsys_jax.errors import InputError
+from recsys_jax.nextitem.models import MODELS
+from recsys_jax.nextitem.protocol import Model
+from recsys_jax.options import option
+from recsys_jax.readers import customers
+from recsys_jax.readers.loading import load_sessions, load_whole_sessions
+from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.seeds import digest
+from recsys_jax.studies import aggregates, session_cells, session_inputs
+from recsys_jax.studies.data_size.retention.evidence import FEWEST
+from recsys_jax.studies.data_size.retention.history import History, Period
+from recsys_jax.studies.study import Inputs
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RetentionConfig(session_inputs.SessionConfig):
+    """The settings of `retention`."""
+
+    market: tuple[str, ...] = option(
+        (), "The markets to replay, each by itself. By default all that have enough orders."
+    )
+    models: tuple[str | Model, ...] = option(
+        ("counts",), "Each model gets its own verdict.", choices=MODELS
+    )
+    days: tuple[int, ...] = option(
+        (30, 60, 90, 180, 365), "The windows to try, in days.", at_least=1, at_most=36_500
+    )
+    periods: int = option(
+        4, "How many periods to predict. The last ends with the data.", at_least=1, at_most=1000
+    )
+    period_days: int = option(28, "The length of a period.", at_least=1, at_most=36_500)
+    tolerance: float = option(
+        0.05, "The share of accuracy that may be given up: 0.05 is 5% of it.", above=0, below=1
+    )
+    min_customers: int = option(3, aggregates.MIN_CUSTOMERS_HELP, at_least=1)
+    fold_days: int = option(
+        28,
+        "Days between the runs of `minimize` that are replayed. With 0, all is folded in one run.",
+        at_least=0,
+        at_most=36_500,
+    )
+    opt_out: str | None = option(
+        None, "A file with a customer's id on each line. No policy keeps their orders."
+    )
+    k: int = option(4, "Length of a list of recommendations.", at_least=1, at_most=1000)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.opt_out, os.PathLike):
+            object.__setattr__(self, "opt_out", os.fspath(self.opt_out))
+        if self.opt_out == "":
+            raise InputError("--opt_out is empty. Give it a file, or leave it out.")
+        super().__post_init__()
+        object.__setattr__(self, "days", tuple(sorted(self.days)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Replay:
+    data: SessionData
+    histories: Sequence[History]
+    periods: Sequence[Period]  # The earliest first.
+    first_day: int
+    small_markets: Sequence[str]  # Those that are left out.
+    longest_cart: int
+
+
+def prepare(
+    config: RetentionConfig, sources: Sequence[Any], reading: ReadOptions
+) -> Inputs[RetentionConfig, Replay]:
+    if config.scale not in (None, 1):
+        raise InputError("`retention` takes no --scale: its simulated shop has one size.")
+    data = session_inputs.real_sessions(config, sources, reading)
+    if data is None:
+        data = load_sessions(simulate_orders(), ReadOptions(max_length=reading.max_length))
+        data = dataclasses.replace(data, name="a made-up shop", simulated=True)
+    by_customer = data.customers is not None
+    listed, warnings = _opted_out(config, data, sources, reading)
+    data = _dated(data.only(match_markets(config.market, data.markets) or data.markets))
+    periods, first_day = _periods(config, data)
+    histories = []
+    for market in data.markets:
+        own = data.only([market])
+        gone = np.zeros(len(own.sessions), bool)
+        if listed and own.customers is not None:
+            gone = listed.holds(own.customers, own.customer_ids)
+        histories.append(History(own, gone, by_customer))
+    chosen = _large_enough(config, histories, periods)
+    for history in chosen:
+        session_cells.require_memory_for(config.models, (), config, history.data)
+    small = [history.market for history in histories if history not in chosen]
+    data = data.only([history.market for history in chosen])
+    data = dataclasses.replace(data, warnings=(*data.warnings, *warnings))
+    replay = Replay(data, chosen, periods, first_day, small, reading.max_length - 1)
+    marks = [part for one in chosen for part in (one.opted_out, one.last_days, one.buyers)]
+    return Inputs(config, replay, digest(data.fingerprint(), *marks), session_inputs.label(data))
+
+
+def _opted_out(
+    config: RetentionConfig, data: SessionData, sources: Sequence[Any], reading: ReadOptions
+) -> tuple[customers.CustomerList | None, list[str]]:
+    if config.opt_out is None:
+        return None, []
+    listed, ids = (
+        customers.read_list(config.opt_out, "--opt_out", reading.encoding),
+        data.customer_ids,
+    )
+    if ids is None:
+        raise InputError("--opt_out needs the customers' column. Name it with --customer_column.")
+    if len(listed.unmatched(ids)) and sources and not isinstance(sources[0], SessionData):
+        ids = load_whole_sessions(sources[0], reading).customer_ids  # Some bought one item alone.
+    if text := listed.unmatched_text(ids):
+        print(f"Warning: {text}", file=sys.stderr)
+    return listed, listed.warnings(ids)
+
+
+def _dated(data: SessionData) -> SessionData:
+    if data.times is None or np.isnan(data.times).all():
+        hints = "".join(f" {text}" for text in data.warnings if "--date_order" in text)
+        raise InputError(
+            f"`retention` needs dated orders, and {data.name} has none. Name the dates' column "
+            f"with --time_column.{hints}"
+        )
+    dated = np.flatnonzero(~np.isnan(data.times))
+    if len(dated) == len(data.times):
+        return data
+    text = f"{len(data.times) - len(dated):,} orders have no date, and are left out of the test."
+    return dataclasses.replace(data.take(dated), warnings=(*data.warnings, text))
+
+
+def _periods(config: RetentionConfig, data: SessionData) -> tuple[list[Period], int]:
+    assert data.times is not None
+    days, length = days_of(data.times), config.period_days
+    first, last = calendar_days.first_regular_day(days), calendar_days.last_regular_day(days)
+    if strays := np.count_nonzero((days < first) | (days > last)):
+        raise InputError(
+            f"The orders run from {iso(first)} to {iso(last)}, but {strays:,} are dated far "
+            f"outside that, as on {iso(days.max() if days.max() > last else days.min())}. Correct "
+            f"them, or leave them out with --keep='time>={iso(first)},time<={iso(last)}'."
+        )
+    start = last + 1 - config.periods * length
+    if start <= first:
+        raise InputError(
+            f"The orders span {last + 1 - first:,} days, from {iso(first)}, which is too few for "
+            f"{config.periods} periods of {length} days and some history before them. Give more "
+            "data, or lower --periods or --period_days."
+        )
+    return [Period(day, day + length) for day in range(start, last + 1, length)], first
+
+
+def _large_enough(
+    config: RetentionConfig, histories: list[History], periods: Sequence[Period]
+) -> list[History]:
+    """A market too small for a verdict is replayed only if it was named, or is the largest."""
+
+    def fewest(history: History) -> int:
+        asked = min(len(history.asked(period)) for period in periods)
+        return min(asked, len(history.kept(periods[0].start, None)))
+
+    named = set(map(market_key, config.market))
+    chosen = [h for h in histories if market_key(h.market) in named or fewest(h) >= FEWEST]
+    chosen = chosen or [max(histories, key=fewest)]
+    for history in chosen:
+        if not fewest(history):
+            raise InputError(
+                f"{session_inputs.in_market(history.market)}, one of the periods from "
+                f"{periods[0].name} on, or the time before them, has no order of two or more items"
+                f"{' that is not opted out' * bool(config.opt_out)}. Give more data, fewer "
+                "--periods or longer --period_days."
+            )
+    return chosen

@@ -1,0 +1,115 @@
+"""One market's dated orders: what each policy had kept on a day, and what came next."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from recsys_jax.datasets.calendar_days import days_of, iso
+from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.readers import customers
+from recsys_jax.serving.aggregate import NOBODY, Aggregate, Orders
+
+ALL, WINDOW, AGGREGATE = "all", "window", "aggregate"
+EVERYONE = "everyone"
+
+
+class Period(NamedTuple):
+    """In days since 1970. `end` is the day after its last."""
+
+    start: int
+    end: int
+
+    @property
+    def name(self) -> str:
+        return iso(self.start)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class History:
+    data: SessionData
+    opted_out: np.ndarray  # [sessions]
+    by_customer: bool  # If not, a threshold counts orders.
+
+    @property
+    def market(self) -> str:
+        return self.data.markets[0]
+
+    @functools.cached_property
+    def first_days(self) -> np.ndarray:
+        assert self.data.times is not None
+        return days_of(self.data.times)
+
+    @functools.cached_property
+    def last_days(self) -> np.ndarray:
+        ends = self.data.end_times
+        return self.first_days if ends is None else days_of(ends)
+
+    @functools.cached_property
+    def buyers(self) -> np.ndarray:
+        if not self.by_customer or self.data.customers is None:
+            return np.arange(len(self.data.sessions))
+        return customers.persons(self.data.customers, self.data.customer_ids)
+
+    def between(self, start: float, end: float) -> np.ndarray:
+        """The sessions that may be learned from, and whose last event is on one of these days.
+
+        So one that goes on into a period is no part of what came before it.
+        """
+        return np.flatnonzero((self.last_days >= start) & (self.last_days < end) & ~self.opted_out)
+
+    def kept(self, day: int, days: int | None) -> np.ndarray:
+        return self.between(-np.inf if days is None else day - days, day)
+
+    def removed_share(self, day: int, days: int) -> float:
+        return 1 - len(self.kept(day, days)) / len(self.kept(day, None))
+
+    def asked(self, period: Period) -> np.ndarray:
+        """The sessions to predict. Those who opted out still shop, and are still served."""
+        return np.flatnonzero((self.first_days >= period.start) & (self.first_days < period.end))
+
+    def aggregates(
+        self, on: list[int], days: int, every: int, min_customers: int
+    ) -> dict[int, Aggregate]:
+        """What `minimize` would have made by each day of `on`, had it always run `every` days.
+
+        With `every` at 0, each is folded in one run.
+        """
+        orders, made = Orders(self.data.sessions, self.buyers), {}
+        for day in sorted(on):
+            runs = range(day, int(self.last_days.min()) + days, -every) if every else [day]
+            folded, done = Aggregate.empty(len(self.data.vocabulary)), -np.inf
+            for run in reversed(runs):
+                if run not in made:
+                    expired = orders.take(self.between(done, run - days))
+                    kept = orders.take(self.kept(run, days))
+                    made[run] = folded.folding(expired, kept, min_customers)
+                folded, done = made[run], run - days
+            made[day] = folded
+        return {day: made[day] for day in on}
+
+    def groups(self, period: Period) -> dict[str, np.ndarray]:
+        """Which of the period's predictions belong to each group, by what was known before it."""
+        data, asked, size = self.data, self.asked(period), len(self.data.vocabulary)
+        sessions, before = data.sessions.take(asked), self.last_days < period.start
+        targets = sessions.items[sessions.events_with_a_next() + 1]
+        counts = data.sessions.take(np.flatnonzero(before)).item_counts(size)
+        rare = (counts > 0) & (counts <= np.median(counts[counts > 0]))
+        earlier = np.flatnonzero(self.last_days < 2 * period.start - period.end)
+        new = data.sessions.take(earlier).item_counts(size) == 0
+        found = {EVERYONE: np.ones(len(targets), bool)}
+        found |= {"rare_items": rare[targets], "new_items": new[targets]}
+        if self.by_customer:
+            buyers = np.repeat(self.buyers[asked], sessions.lengths - 1)
+            seen = np.isin(buyers, self.buyers[before])
+            found["new_customers"] = ~seen & (buyers != NOBODY)
+            found["returning_customers"] = seen & (buyers != NOBODY)
+        return found
+
+    def units(self, period: Period) -> np.ndarray:
+        """For each prediction, its customer or else its order, from 0. A unit's go together."""
+        asked = self.asked(period)
+        buyers = np.where(self.buyers[asked] == NOBODY, -1 - asked, self.buyers[asked])
+        codes = np.unique(buyers, return_inverse=True)[1]
+        return np.repeat(codes, self.data.sessions.lengths[asked] - 1)

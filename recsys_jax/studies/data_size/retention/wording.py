@@ -1,0 +1,241 @@
+"""The findings in sentences, for a privacy officer. The answer names no model and no flag."""
+
+import datetime
+from collections.abc import Iterable, Sequence
+
+from recsys_jax.datasets.calendar_days import YEAR, iso
+from recsys_jax.errors import listed
+from recsys_jax.studies import aggregates, session_cells, session_inputs
+from recsys_jax.studies.data_size.retention.analyse import POLICIES, Findings, history_days
+from recsys_jax.studies.data_size.retention.config import Replay, RetentionConfig
+from recsys_jax.studies.data_size.retention.evidence import FEWEST, Measurement, Standing, Verdict
+from recsys_jax.studies.data_size.retention.history import AGGREGATE, EVERYONE, WINDOW
+
+POLICY_NAMES = {WINDOW: "deleted", AGGREGATE: "turned into totals"}
+GROUP_NAMES = {
+    EVERYONE: "everyone",
+    "rare_items": "rarely sold items",
+    "new_items": "new items",
+    "new_customers": "new customers",
+    "returning_customers": "returning customers",
+}
+STANDINGS = {
+    Standing.HOLDS: "within the limit",
+    Standing.LOSES: "loses too much",
+    Standing.UNCERTAIN: "may lose too much",
+    Standing.THIN: "too few orders to tell",
+    Standing.UNTESTED: "untested",
+}
+_WHY_NONE = {
+    Standing.LOSES: "even the longest that was tested loses more than {limit}",
+    Standing.UNCERTAIN: "a loss of more than {limit} cannot be ruled out for the longest tested",
+    Standing.THIN: "there are too few orders to tell",
+    Standing.UNTESTED: "the history is too short for any to remove orders in every test",
+}
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def written(day: int) -> str:
+    date = datetime.date.fromisoformat(iso(day))
+    return f"{date.day} {date:%B %Y}"
+
+
+def worst(measured: Iterable[Measurement]) -> Measurement | None:
+    """Among those that tested something, on enough evidence."""
+    firm = [one for one in measured if one.removed and one.change and not one.change.is_thin]
+    return min(firm, key=loss_first, default=None)
+
+
+def loss_first(one: Measurement) -> float:
+    return one.change.value if one.change else 0.0
+
+
+def margin(one: Measurement) -> str:
+    assert one.change
+    return f"\u00b1{100 * (one.change.high - one.change.value):.1f}"
+
+
+def title(found: Findings) -> str:
+    plain, folded = (found.overall[policy].days for policy in POLICIES)
+    if folded and (not plain or folded < plain):
+        totals = "with totals of the older ones"
+        if plain:
+            return f"Keep orders for {_days(plain)}, or {_days(folded)} {totals}"
+        return f"Keep orders for {_days(folded)}, but only {totals}"
+    return f"Keep orders for {_days(plain)}" if plain else "No retention period is shown to be safe"
+
+
+def answer(config: RetentionConfig, replay: Replay, found: Findings) -> list[str]:
+    limit, periods = percent(config.tolerance), replay.periods
+    tests = f"{len(periods)} test{'s' * (len(periods) > 1)} of {_days(config.period_days)}"
+    markets = f", in {listed(replay.data.markets, 6)}" if replay.data.markets != ("all",) else ""
+    counted = "customers" if replay.histories[0].by_customer else "orders"
+    leads = {
+        WINDOW: "If older orders are deleted",
+        AGGREGATE: f"If they are first turned into totals of items and item pairs that at least "
+        f"{config.min_customers} {counted} share",
+    }
+    return [
+        *(f"{leads[policy]}: {_advice(config, replay, found, policy)}" for policy in POLICIES),
+        f"Tested on the orders of {written(periods[0].start)} to {written(periods[-1].end - 1)}"
+        f"{markets}, in {tests}. A loss is the share of right product recommendations that is "
+        f"given up, against keeping every order. A period is safe if it loses under {limit} in "
+        "every test, with chance allowed for.",
+        f"Not measured: {_unmeasured(config, replay, found)}",
+    ]
+
+
+def _advice(config: RetentionConfig, replay: Replay, found: Findings, policy: str) -> str:
+    verdict = found.overall[policy]
+    if not verdict.days:
+        why = _WHY_NONE[verdict.reason].format(limit=percent(config.tolerance))
+        tried = (worst(found.where(policy=policy, days=d, group=EVERYONE)) for d in config.days)
+        if (longest := [None, *filter(None, tried)][-1]) and loss_first(longest) < 0:
+            loss = f"{_loss(longest)} {margin(longest)}{_place(longest, replay)}"
+            why += f" (in the worst test, {_days(longest.days or 0)} lost {loss})"
+        apart = _markets_apart(replay, found, policy)
+        return f"none of the periods tried is shown to be safe, since {why}.{apart}"
+    chosen = found.where(policy=policy, days=verdict.days)
+    overall = worst(one for one in chosen if one.group == EVERYONE)
+    assert overall and overall.change
+    cost = f"In the worst test that loses {_loss(overall)}{_place(overall, replay)}"
+    if overall.change.value >= 0:
+        cost = "That lost nothing in any test"
+    lowest = min(one.change.low for one in chosen if one.group == EVERYONE and one.change)
+    cost += f". With chance allowed for, the loss could be {-lowest:.1%}." if lowest < 0 else "."
+    payers = [
+        one
+        for group in list(GROUP_NAMES)[1:]
+        if (one := worst(m for m in chosen if m.group == group))
+        and loss_first(one) < min(overall.change.value, -0.005)
+    ]
+    parts = [
+        f"{GROUP_NAMES[one.group]} lose up to {_loss(one)}{_place(one, replay)}"
+        + " (over twice the limit)" * (loss_first(one) < -2 * config.tolerance)
+        for one in sorted(payers, key=loss_first)[:2]
+    ]
+    who = f" Who pays most: {', and '.join(parts)}." if parts else ""
+    return f"keep {_days(verdict.days)}. {cost}{who}"
+
+
+def _markets_apart(replay: Replay, found: Findings, policy: str) -> str:
+    safe = []
+    for market in replay.data.markets if len(replay.data.markets) > 1 else ():
+        own = [v.days for (m, _, p), v in found.verdicts.items() if (m, p) == (market, policy)]
+        if all(own):
+            safe.append(f"{_days(max(filter(None, own)))} in {market}")
+    return f" Some markets by themselves allow one: {listed(safe, 6)}." if safe else ""
+
+
+def _unmeasured(config: RetentionConfig, replay: Replay, found: Findings) -> str:
+    parts = []
+    if (days := history_days(replay)) < YEAR:
+        parts.append(
+            f"The history is too short to have seen a whole year ({_days(days)} before the first "
+            "test), so the worth of last year's season is unknown."
+        )
+    elif config.periods * config.period_days < YEAR:
+        parts.append("The tests cover only a part of the year, and another season may differ.")
+    if untested := _untested(found.overall[WINDOW]):
+        parts.append(
+            f"Keeping {' or '.join(f'{days:,}' for days in untested)} days removed few orders or "
+            "none in at least one test, so it is untested."
+        )
+    if count := len(replay.small_markets):
+        names = listed(replay.small_markets, 3)
+        parts.append(f"{names} {'has' if count == 1 else 'have'} too few orders to test.")
+    if not replay.histories[0].by_customer:
+        parts.append("The data names no customers, so their groups could not be told apart.")
+    return " ".join(
+        [
+            "sales, other uses of the orders, and what the law requires. The totals may still be "
+            "personal data.",
+            *parts,
+        ]
+    )
+
+
+def warnings(config: RetentionConfig, replay: Replay, found: Findings) -> list[str]:
+    texts = [text for key in found.verdicts for text in _heavy_losses(config, replay, found, *key)]
+    if (days := history_days(replay)) < YEAR:
+        texts.append(
+            f"With {_days(days)} of orders before the first test, the history is too short to have "
+            "seen a whole year. Test again when it has."
+        )
+    if config.periods < 3:
+        texts.append("So few tests say little about other months. Use more of them.")
+    learners = session_cells.learners_of(config.models, (), 0)
+    if not all(one.model.learns_from_aggregate for one in learners):
+        texts.append("A recommender that was tried cannot use totals, so they gain it nothing.")
+    for history in replay.histories:
+        items = len(history.data.vocabulary)
+        texts += session_inputs.short_catalogue_warnings(history.market, items, config.k)
+    return texts + aggregates.threshold_warnings(
+        config.min_customers, replay.histories[0].by_customer
+    )
+
+
+def _heavy_losses(
+    config: RetentionConfig, replay: Replay, found: Findings, market: str, model: str, policy: str
+) -> Iterable[str]:
+    own = found.where(market=market, model=model, policy=policy)
+    for group, name in list(GROUP_NAMES.items())[1:]:
+        losses = [
+            f"{_loss(one)} {margin(one)} with {_days(days)}"
+            for days in config.days
+            if (one := worst(m for m in own if (m.group, m.days) == (group, days)))
+            and loss_first(one) < -2 * config.tolerance
+        ]
+        if losses:
+            where = f" in {market}" * (len(replay.histories) > 1)
+            where += f" (with {model})" * (len(config.models) > 1)
+            yield (
+                f"If older orders are {POLICY_NAMES[policy]}, {name}{where} lose over twice the "
+                f"limit: up to {', '.join(losses)}."
+            )
+
+
+def notes(config: RetentionConfig, replay: Replay) -> list[str]:
+    models = [getattr(model, "name", model) for model in config.models]
+    how = f"every {_days(config.fold_days)}" if config.fold_days else "in a single run"
+    opted_out = sum(int(history.opted_out.sum()) for history in replay.histories)
+    return [
+        "Each test goes back to its first day, and builds a recommender from only what the policy "
+        "would have kept on that day. For each item of each later order in the test, it "
+        f"recommends {config.k} products from the items before it, and is right if that item is "
+        "among them. Losses are relative: from 20 right in 100 to 19 is a loss of 5%.",
+        "The recommended period is the shortest that is safe, and above which no longer one fails. "
+        "Ranges are 90% intervals, so each lower end holds with 95% confidence. They allow for "
+        "which customers happened to order, and for the luck of building a recommender. With "
+        f"fewer than {FEWEST} customers or right recommendations, a figure is left out.",
+        "Rarely sold items are the less-sold half before a test. New items were first sold in the "
+        f"{_days(config.period_days)} before it, or during it. Returning customers had an order of "
+        "two or more items before it. A small group's worst test is partly chance.",
+        f"The totals, which the manual calls the aggregate, were built {how}. They hold no "
+        f"customer, order or time. {' '.join(aggregates.LIMITS)}",
+        *[
+            f"The {opted_out:,} orders of customers who opted out were kept by no policy, not even "
+            "by that of keeping every order. Those customers still count in the tests."
+        ]
+        * bool(config.opt_out),
+        f"The answer holds for the recommenders that were tried: {listed(models)}.",  # type: ignore[arg-type]
+    ]
+
+
+def _untested(verdict: Verdict) -> Sequence[int]:
+    return [days for days, state in verdict.standings.items() if state == Standing.UNTESTED]
+
+
+def _days(count: int) -> str:
+    return f"{count:,} day{'s' * (count != 1)}"
+
+
+def _loss(one: Measurement) -> str:
+    return f"{-loss_first(one):.1%}"
+
+
+def _place(one: Measurement, replay: Replay) -> str:
+    return f" in {one.market}" * (len(replay.histories) > 1)

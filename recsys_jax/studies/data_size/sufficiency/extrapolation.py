@@ -1,0 +1,109 @@
+"""A curve beyond its measured sizes: an average of families, with draws for its intervals.
+
+Arrays of curves have the estimate in row 0, and a draw in each other row.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from recsys_jax.studies.data_size.sufficiency import families
+from recsys_jax.studies.data_size.sufficiency.families import FAMILIES, Fit
+from recsys_jax.studies.data_size.sufficiency.noise import MeasuredCurve
+
+_MISFIT = 0.02  # No family is the truth, so sizes far below the largest count for less.
+_TRIALS = 3  # How many of the largest sizes are predicted from those below them.
+_SHARPNESS = 2  # A family's weight is its mean squared miss to the minus this.
+# How far a curve strays from every family, as a polynomial in its slope on logarithmic axes.
+# Set on made-up curves and on data that is not in the back-test.
+_DRIFT = (0.005, 0.03, 0.1)
+_BLUR = 0.5  # The drift that is added for each unit of noise in the last doubling.
+_DRIFT_FREEDOM = 4  # Of Student's t: a curve now and then turns where no family does.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Extrapolation:
+    largest: float
+    fits: Sequence[Fit]
+    weights: np.ndarray  # [fits]
+    followed: np.ndarray  # [draws]: the fit that each draw follows
+    drift: np.ndarray  # [draws]: how each strays from that fit, beyond the largest size
+
+    def at(self, sizes: Sequence[float] | np.ndarray) -> np.ndarray:
+        """Accuracy [1 + draws, sizes]."""
+        x = np.log(np.asarray(sizes, float) / self.largest)
+        each = np.array([fit.log_accuracy(x) for fit in self.fits])
+        draws = each[self.followed, np.arange(1, each.shape[1])]
+        draws += np.outer(self.drift, np.maximum(x, 0) ** 1.5)
+        return np.exp(np.minimum(np.vstack([self.weights @ each[:, 0], draws]), 0))
+
+    def gain_from_doubling(self, sizes: float | np.ndarray) -> np.ndarray:
+        """Relative to the accuracy at each size: [1 + draws], or [1 + draws, sizes]."""
+        both = self.at(np.append(sizes, 2 * sizes)).reshape(-1, 2, *np.shape(sizes))
+        before, after = both.swapaxes(0, 1)
+        return after / before - 1
+
+    def family_weights(self) -> dict[str, float]:
+        return {fit.family.name: float(w) for fit, w in zip(self.fits, self.weights, strict=True)}
+
+
+def extrapolate(measured: MeasuredCurve, rng: np.random.Generator) -> Extrapolation | None:
+    """None unless two sizes, the largest among them, have an accuracy above zero."""
+    scoring = np.flatnonzero(measured.accuracy > 0)
+    if len(scoring) < 2 or not measured.accuracy[-1]:
+        return None
+    x, logs = _logarithms(measured.take(scoring))
+    usable = [family for family in FAMILIES if family.fewest_sizes <= len(x)]
+    spread = _spread(x, logs)
+    fits = [families.fit(family, x, logs, spread) for family in usable]
+    weights, surprise = _judge(x, logs) if len(x) > 3 else (np.ones(len(fits)) / len(fits), 0.0)
+    start, end = weights @ np.array([fit.log_accuracy(np.array([-0.5, 0]))[0] for fit in fits])
+    slope = abs(end - start) / 0.5
+    # Noise favours the families that go flat, so a noisy curve must not be trusted to.
+    half = min(np.abs(x + np.log(2)).argmin(), len(x) - 2)
+    blur = _BLUR * np.std(logs[1:, -1] - logs[1:, half])
+    scale = np.linalg.norm([np.polynomial.polynomial.polyval(slope, _DRIFT), surprise, blur])
+    draws = len(measured.draws)
+    return Extrapolation(
+        largest=float(measured.sizes[-1]),
+        fits=fits,
+        weights=weights,
+        followed=rng.choice(len(fits), draws, p=weights),
+        drift=scale * rng.standard_t(_DRIFT_FREEDOM, draws),
+    )
+
+
+def _logarithms(measured: MeasuredCurve) -> tuple[np.ndarray, np.ndarray]:
+    curves = np.vstack([measured.accuracy, np.maximum(measured.draws, measured.accuracy / 10)])
+    return np.log(measured.sizes / measured.sizes[-1]), np.log(curves)
+
+
+def _spread(x: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    """How far each size may lie from a fit. Noise that all sizes share bends nothing."""
+    paired = np.var(logs[1:] - logs[1:, -2:].mean(axis=1, keepdims=True), axis=0)
+    return np.sqrt(paired + (_MISFIT * x**2) ** 2 + 1e-8)
+
+
+def _judge(x: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, float]:
+    """Weighs the families by how well they predict the larger sizes from the smaller.
+
+    Also gives the part of their average's miss that noise does not explain.
+    """
+    misses, noise, distance = [], [], []
+    for known in range(max(3, len(x) - _TRIALS), len(x)):
+        behind, ahead = np.split(x - x[known - 1], [known])
+        spread = _spread(behind, logs[:, :known])
+        fits = (
+            families.fit(one, behind, logs[:1, :known], spread, refine=False) for one in FAMILIES
+        )
+        misses.append(np.vstack([fit.log_accuracy(ahead) for fit in fits]) - logs[0, known:])
+        noise.append(np.var(logs[1:, known:] - logs[1:, [known - 1]], axis=0))
+        distance.append(ahead)
+    miss, variance, reach = np.hstack(misses), np.hstack(noise), np.hstack(distance)
+    # With the noise added, a family gains little by a lucky hit.
+    weights = np.mean((miss**2 + variance + 1e-10) / reach**2, axis=1) ** -_SHARPNESS
+    weights /= weights.sum()
+    # A forecast is noisier than the step that it predicts, by about twice.
+    unexplained = np.sum((weights @ miss) ** 2 - 4 * variance) / np.sum(reach**3)
+    return weights, float(np.sqrt(max(unexplained, 0)))

@@ -1,0 +1,1 @@
+"""How alike markets are, and what one gains from another's data."""

@@ -1,0 +1,14 @@
+"""Paper A, section 4.2: whether another market's data helps a market, and which market's."""
+
+from recsys_jax.studies.markets.transfer import analyse, config, plan, present
+from recsys_jax.studies.study import Study
+
+STUDY = Study(
+    "transfer",
+    "Whether another market's data helps a market, and which market's.",
+    config.TransferConfig,
+    config.prepare,
+    plan.plan,
+    analyse.analyse,
+    present.present,
+)

@@ -1,0 +1,1 @@
+"""Paper B's studies, and training a rating model to keep."""

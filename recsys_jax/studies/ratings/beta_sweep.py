@@ -1,0 +1,146 @@
+"""Paper B, section 4: how many epochs a larger rate in the first epoch saves."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from recsys_jax.mf.lines import fit_line
+from recsys_jax.mf.settings import SweepOptions
+from recsys_jax.runs.cell import Cell
+from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.runner import Run
+from recsys_jax.studies.ratings import rating_repeats, rating_sets, rating_sweeps
+from recsys_jax.studies.ratings.rating_repeats import over_repeats, shown
+from recsys_jax.studies.ratings.rating_sets import RatingSet
+from recsys_jax.studies.ratings.rating_sweeps import Key, Sweep
+from recsys_jax.studies.result import Curves, Presentation, Series, Table
+from recsys_jax.studies.study import Analysis, Study
+
+_SCHEMA = pa.schema({"dataset": pa.string(), **rating_sweeps.LANE_COLUMNS})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BetaSweepConfig(SweepOptions):
+    """The settings of `beta_sweep`."""
+
+
+def plan(config: BetaSweepConfig, sets: Sequence[RatingSet], run: Run) -> dict[Key, Cell]:
+    rating_sets.warn_of_data(sets, run)
+    return rating_sweeps.sweep_cells(config, sets)
+
+
+def analyse(
+    config: BetaSweepConfig, sets: Sequence[RatingSet], outcomes: Mapping[Key, Outcome]
+) -> Analysis[list[Sweep]]:
+    sweeps = rating_sweeps.read_sweeps(config, outcomes)
+    rows = [{"dataset": s.dataset, **s.row(*lane)} for s in sweeps for lane in s.curves.items()]
+    findings = over_repeats(map(_findings, sweeps), "dataset")
+    for found, rated in zip(findings, sets, strict=True):
+        found |= {key: value for key, value in rated.data.summary().items() if key != "name"}
+    pooled = fit_line([point for sweep in sweeps for point in sweep.points])
+    summary = {
+        "data": rating_sets.data_summary(sets),
+        "datasets": findings,
+        "pooled_line": pooled._asdict() if pooled else None,
+    }
+    return Analysis(pa.Table.from_pylist(rows, _SCHEMA), summary, sweeps)
+
+
+def _findings(sweep: Sweep) -> dict[str, Any]:
+    reductions = {
+        beta: reduction
+        for beta, curve in sweep.curves.items()
+        if (reduction := curve.reduction(sweep.baseline)) is not None
+    }
+    return {
+        "dataset": sweep.dataset,
+        "baseline_epochs": sweep.baseline.epochs,
+        "max_reduction": max(reductions.values(), default=None),
+        "r_squared": sweep.line and sweep.line.r_squared,
+        "slope": sweep.line and sweep.line.slope,
+        "intercept": sweep.line and sweep.line.intercept,
+        "best_beta": max(reductions, key=reductions.__getitem__, default=None),
+        "baseline_status": sweep.baseline.status,
+        "baseline_rmse": sweep.baseline.final_rmse,
+    }
+
+
+def present(
+    config: BetaSweepConfig, sets: Sequence[RatingSet], analysis: Analysis[list[Sweep]]
+) -> Presentation:
+    findings = analysis.summary["datasets"]
+    sizes = [
+        {"data set": found["dataset"], **{k: found[k] for k in ("users", "items", "ratings")}}
+        for found in findings
+    ]
+    lines = [
+        {
+            "data set": found["dataset"],
+            "R^2": shown(found, "r_squared", ".3f"),
+            "largest reduction": shown(found, "max_reduction", ".1%"),
+            f"epochs at {config.alpha:g}": shown(found, "baseline_epochs"),
+            "RMSE": shown(found, "baseline_rmse", ".4f"),
+            "slope": shown(found, "slope", ".2f"),
+            "intercept": shown(found, "intercept", ".3f"),
+        }
+        for found in findings
+    ]
+    by_beta = over_repeats(analysis.results.to_pylist(), "dataset", "beta")
+    panels = [
+        _panel(f, [row for row in by_beta if row["dataset"] == f["dataset"]]) for f in findings
+    ]
+    caption = "Epochs saved against beta, with the least-squares line (the paper's Figure 2)."
+    return Presentation(
+        title="The first epoch's learning rate",
+        answer=[_sentence(found, config) for found in findings],
+        data=[rated.data.summary() for rated in sets],
+        tables=[
+            Table("Data sets (Table I)", sizes),
+            Table("Reduction against beta (Table II)", lines),
+        ],
+        figures=[rating_repeats.figure("reduction_by_beta", caption, panels)],
+        notes=rating_repeats.notes(config),
+        warnings=rating_sweeps.warnings(analysis.findings, config),
+    )
+
+
+def _sentence(found: Mapping[str, Any], config: BetaSweepConfig) -> str:
+    if found["max_reduction"] is None:
+        return f"{found['dataset']}: training diverged, so no saving can be measured."
+    epochs = shown(found, "baseline_epochs")
+    baseline = f"the {epochs} epochs that a fixed {config.alpha:g} takes"
+    if found["max_reduction"] <= 0:
+        return f"{found['dataset']}: no beta saves any of {baseline}."
+    best = f"beta = {found['best_beta']:g}" if config.repeats == 1 else "the best beta"
+    return f"{found['dataset']}: {best} saves {shown(found, 'max_reduction', '.0%')} of {baseline}."
+
+
+def _panel(found: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> Curves:
+    def percent(deviations: int) -> list[float | None]:
+        return [
+            row["reduction"]
+            and 100 * (row["reduction"] + deviations * row["spread"].get("reduction", 0))
+            for row in rows
+        ]
+
+    low, high = (percent(-1), percent(1)) if found["spread"] else (None, None)
+    series = [Series("measured", [row["beta"] for row in rows], percent(0), low, high, "points")]
+    if found["slope"] is not None:
+        betas = [row["beta"] for row in rows if "converged" in row["status"]]
+        fitted = [100 * (found["intercept"] + found["slope"] * beta) for beta in betas]
+        series.append(Series("fitted line", betas, fitted, style="smooth"))
+    return Curves(found["dataset"], "beta", "epochs saved, %", series)
+
+
+STUDY = Study(
+    "beta_sweep",
+    "Epochs that a larger first learning rate saves in matrix factorisation.",
+    BetaSweepConfig,
+    rating_sets.prepare_sets,
+    plan,
+    analyse,
+    present,
+    several_data_sets=True,
+)

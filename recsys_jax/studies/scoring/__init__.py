@@ -1,0 +1,1 @@
+"""Scoring next-item models, and training one to keep."""

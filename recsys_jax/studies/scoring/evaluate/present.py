@@ -1,0 +1,165 @@
+"""The figures of `evaluate` in words, tables and one plot."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from recsys_jax.datasets.checks import FEW_VALIDATION_SESSIONS
+from recsys_jax.datasets.session_data import ALL_MARKETS
+from recsys_jax.nextitem import splits
+from recsys_jax.studies.result import Curves, Figure, Presentation, Series, Table
+from recsys_jax.studies.scoring.evaluate.analyse import GAINS, METRICS, Answered, Row
+from recsys_jax.studies.scoring.evaluate.config import EvaluateConfig
+from recsys_jax.studies.scoring.evaluate.exams import Material
+from recsys_jax.studies.session_inputs import in_market
+from recsys_jax.studies.study import Analysis
+
+_HELD_OUT = {
+    splits.RANDOM: "random sessions that no fit saw",
+    splits.TEMPORAL: "the latest sessions, which no fit saw",
+    splits.LAST_ITEM: "each session's last item, which no fit saw",
+    None: "every item after the first of each test session",
+}
+
+
+def present(
+    config: EvaluateConfig, material: Material, analysis: Analysis[list[Answered]]
+) -> Presentation:
+    markets = {
+        market: {
+            part: [row for row in analysis.summary[part] if row["market"] == market]
+            for part in ("means", "groups", "differences", "trials")
+        }
+        for market in config.market
+    }
+    return Presentation(
+        title="How well each model predicts the next item",
+        answer=[text for name, rows in markets.items() for text in _findings(config, name, rows)],
+        data=[data.summary() for data in (material.data, material.test) if data],
+        tables=[table for name, rows in markets.items() for table in _tables(name, rows)],
+        figures=[_figure({name: rows["means"] for name, rows in markets.items()})],
+        notes=list(_notes(config, material)),
+        warnings=[
+            f"{entry.label} diverged in {entry.exam.market}, repeat {entry.exam.repeat}"
+            f"{f', with {_settings(entry.settings)}' if entry.settings else ''}: "
+            f"{outcome['diverged']}. Try a lower --learning_rate."
+            for entry, outcome in analysis.findings
+        ],
+    )
+
+
+def _findings(config: EvaluateConfig, market: str, rows: Mapping[str, list[Row]]) -> Iterator[str]:
+    where, k = in_market(market), max(config.k)
+    ranked = sorted((r for r in rows["means"] if r["k"] == k), key=lambda row: -row["accuracy"])
+    if not ranked:
+        yield f"{where}, no model finished training."
+        return
+    best = ranked[0]
+    text = (
+        f"{where}, {best['label']} has a top-{k} accuracy (HR@{k}) of {_ranged(best, 'accuracy')}"
+    )
+    text += f" and an MRR@{k} of {_ranged(best, 'mrr')}, over {best['predictions']:,} predictions."
+    yield text + (_lead(best, ranked[1], rows["differences"]) if len(ranked) > 1 else "")
+    if unseen := best["unseen_targets"]:
+        text = f"{unseen:,} of those targets ({unseen / best['predictions']:.1%}) never occur in"
+        yield f"{text} its training. They are counted{'' if config.split else ', as misses'}."
+
+
+def _lead(best: Row, second: Row, differences: Sequence[Row]) -> str:
+    for row in differences:
+        if row["k"] == best["k"] and {row["model"], row["other"]} == {
+            best["label"],
+            second["label"],
+        }:
+            if best["sessions"] < FEW_VALIDATION_SESSIONS:
+                return f" The sessions are too few to tell it from {second['label']}."
+            sign = 1 if row["model"] == best["label"] else -1
+            low, high = sorted(sign * row[f"accuracy_{end}"] for end in ("low", "high"))
+            lead = f"{sign * row['accuracy']:z.4f} ({low:z.4f} to {high:z.4f})"
+            if round(low, 4) > 0:
+                return f" It leads the next, {second['label']}, by {lead}."
+            return f" It cannot be told from {second['label']}: the difference is {lead}."
+    return ""
+
+
+def _ranged(row: Row, name: str, digits: int = 4) -> str | None:
+    value, low, high = (row.get(name + end) for end in ("", "_low", "_high"))
+    if value is None or low is None:
+        return None if value is None else f"{value:z.{digits}f}"
+    return f"{value:z.{digits}f} ({low:z.{digits}f} to {high:z.{digits}f})"
+
+
+def _settings(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in settings.items())
+
+
+def _tables(market: str, rows: Mapping[str, list[Row]]) -> Iterator[Table]:
+    where = "" if market == ALL_MARKETS else f", in {market}"
+    trials = [
+        {"model": row["label"], "repeat": row["repeat"], "settings": _settings(row["settings"])}
+        | {"k": row["k"], "accuracy": _ranged(row, "accuracy"), "mrr": _ranged(row, "mrr")}
+        | {"chosen": row["chosen"]}
+        for row in rows["trials"]
+    ]
+    means = [
+        {"model": row["label"], "k": row["k"]}
+        | {name: _ranged(row, name, 4 if name in GAINS else 3) for name in METRICS}
+        | {"seconds": round(row["seconds"])}
+        for row in rows["means"]
+    ]
+    groups: dict[tuple[str, int], Row] = {}
+    for row in rows["groups"]:
+        shown = groups.setdefault((row["label"], row["k"]), {"model": row["label"], "k": row["k"]})
+        if row["predictions"] and row["group"] != "unseen":
+            shown[row["group"]] = f"{_ranged(row, 'accuracy', 3)} of {row['predictions']:,}"
+    differences = [
+        {"model": row["model"], "less": row["other"], "k": row["k"]}
+        | {name: _ranged(row, name) for name in GAINS}
+        for row in rows["differences"]
+    ]
+    tables = {
+        "Trials, on a slice of the training data": trials,
+        "Scores": means,
+        "Accuracy by kind of target": list(groups.values()),
+        "Paired differences": differences,
+    }
+    return (Table(title + where, some) for title, some in tables.items() if some)
+
+
+def _figure(means: Mapping[str, Sequence[Row]]) -> Figure:
+    def series(rows: Sequence[Row], label: str, metric: str) -> Series:
+        own = [row for row in rows if row["label"] == label]
+        names = ("k", metric, f"{metric}_low", f"{metric}_high")
+        return Series(label, *([row[name] for row in own] for name in names))  # type: ignore[arg-type]
+
+    panels = [
+        Curves(
+            "" if market == ALL_MARKETS else market,
+            "Length of the list, k",
+            y_label,
+            [series(rows, label, metric) for label in dict.fromkeys(r["label"] for r in rows)],
+        )
+        for market, rows in means.items()
+        for metric, y_label in (("accuracy", "Accuracy (HR@k)"), ("mrr", "MRR@k"))
+    ]
+    return Figure("scores", "Accuracy and MRR at each --k, with 95% intervals.", panels, columns=2)
+
+
+def _notes(config: EvaluateConfig, material: Material) -> Iterator[str]:
+    yield (
+        f"The targets are {_HELD_OUT[config.split]}. Accuracy is how often the target was among "
+        "the k best of the whole catalogue, and a tie counts against it. MRR and NDCG are cut at k."
+    )
+    luck = f" and for the spread of {config.repeats} repeats" * (config.repeats > 1)
+    yield (
+        f"Brackets hold 95% intervals. They allow for the draw of test sessions{luck}"
+        f"{'' if luck else ', but not for the luck of one fit: --repeats adds that'}."
+    )
+    yield (
+        "A repeated target came earlier in its session, and a new one did not. Rare items are the "
+        "half that training saw least, and popular ones the rest. Seconds cover fit and scoring."
+    )
+    if material.saved:
+        made_up = " It was trained on simulated data." * bool(
+            material.saved.config.get("simulated")
+        )
+        yield f"The saved model's figures hold only if it never saw these sessions.{made_up}"

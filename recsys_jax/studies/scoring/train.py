@@ -1,0 +1,121 @@
+"""Fits one next-item model on all the sessions, for use."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.errors import InputError
+from recsys_jax.nextitem.models import MODELS
+from recsys_jax.nextitem.protocol import Model
+from recsys_jax.nextitem.settings import LOSSES
+from recsys_jax.options import option
+from recsys_jax.readers.item_names import read_names
+from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.runs.cell import Cell
+from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.runner import Run
+from recsys_jax.serving.next_item_model import NextItemModel
+from recsys_jax.studies import aggregates, session_cells, session_inputs
+from recsys_jax.studies.result import Presentation
+from recsys_jax.studies.session_cells import Learner
+from recsys_jax.studies.study import Analysis, Inputs, Study
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig(session_inputs.SessionConfig):
+    """The settings of `train`."""
+
+    market: tuple[str, ...] = option(
+        (),
+        "The market to train on. Several, or all, are pooled. By default the data's only one, or "
+        "simulated Sweden.",
+    )
+    model: str | Model = option("hybrid", "The model to fit.", choices=MODELS)  # noqa: RUF009
+    loss: str | None = option(
+        None, f"A network's loss. {session_cells.DEFAULT_LOSS}", choices=LOSSES
+    )
+    name_column: str | None = option(
+        None, "The column of the items' names, if it is not recognised. Give 'none' to store none."
+    )
+
+
+def prepare(
+    config: TrainConfig, sources: Sequence[Any], reading: ReadOptions
+) -> Inputs[TrainConfig, SessionData]:
+    if isinstance(config.model, Model) and not config.model.restore:
+        raise InputError(f"`train` cannot save {config.model.name}. It can save a network_model.")
+    data = session_inputs.real_sessions(config, sources, reading)
+    markets = session_inputs.chosen_markets(config.market, data)
+    asked = [config.model], [config.loss] if config.loss else []
+    if data is None:
+        seconds_at = functools.partial(session_cells.simulated_seconds, *asked, config, markets)
+        config, data = session_inputs.simulate(config, markets, seconds_at, reading)
+    data = aggregates.with_aggregate(sources, data.only(markets), [config.model])
+    data = aggregates.warned(data, [config.model])
+    session_cells.require_memory_for(*asked, config, data)
+    if sources and not isinstance(sources[0], SessionData):
+        names = read_names(sources[0], reading, data.vocabulary, config.name_column)
+        data = dataclasses.replace(data, item_names=names)
+    config = dataclasses.replace(config, market=markets)
+    name = getattr(config.model, "name", config.model)
+    return Inputs(config, data, data.fingerprint(), f"{name} {session_inputs.label(data)}")
+
+
+def plan(config: TrainConfig, data: SessionData, run: Run) -> dict[Learner, Cell]:
+    session_inputs.announce(config, data, run)
+    corpus, losses = session_cells.Corpus(data), [config.loss] if config.loss else []
+    (learner,) = session_cells.learners_of([config.model], losses, corpus.items)
+    cell = session_cells.fit_cell(corpus, config, learner, np.arange(len(data.sessions)))
+    session_cells.suggest_counts([cell], run)
+    return {learner: cell}
+
+
+def analyse(
+    config: TrainConfig, data: SessionData, outcomes: Mapping[Learner, Outcome]
+) -> Analysis[Learner]:
+    ((learner, outcome),) = outcomes.items()
+    if "diverged" in outcome:
+        raise InputError(
+            f"{learner.label} diverged: {outcome['diverged']}. Try a lower --learning_rate."
+        )
+    model = NextItemModel.from_fit(
+        learner.identity(config) | {"simulated": data.simulated, "markets": list(data.markets)},
+        session_cells.fitted_arrays(outcome),
+        data.vocabulary,
+        data.item_counts(),
+        config.model if isinstance(config.model, Model) else None,
+        data.item_names,
+    )
+    row = {"market": ", ".join(data.markets), "model": learner.model.name, "loss": learner.loss}
+    size = {"sessions": len(data.sessions), "items": len(data.vocabulary)}
+    summary = {"data": data.summary(), "scale": config.scale}
+    return Analysis(pa.Table.from_pylist([row | size]), summary, learner, model)
+
+
+def present(config: TrainConfig, data: SessionData, analysis: Analysis[Learner]) -> Presentation:
+    learner = analysis.findings
+    notes = ["No sessions were kept for validation. `evaluate` measures a model's accuracy."]
+    if learner.model.settings_from(config).converge:
+        notes.append(
+            "A slice of them told the network when to stop, and did not train its weights."
+        )
+    also = f" and an aggregate of {data.aggregate.events.sum():,} events" if data.aggregate else ""
+    return Presentation(
+        title="A trained next-item model",
+        answer=[
+            f"{learner.label} is fitted to {len(data.sessions):,} sessions{also}. To use it, "
+            "give its folder to `recommend` as --model_dir."
+        ],
+        data=[data.summary()],
+        notes=notes,
+    )
+
+
+STUDY = Study(
+    "train", "Fit a next-item model and save it.", TrainConfig, prepare, plan, analyse, present
+)

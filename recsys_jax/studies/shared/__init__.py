@@ -1,1 +1,0 @@
-"""What two or more studies use. A study imports from here, and never from another study."""
