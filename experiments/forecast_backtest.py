@@ -24,13 +24,13 @@ from recsys_jax.readers.cache import cache_folder
 from recsys_jax.readers.csv_output import write_csv
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.output import check_result
+from recsys_jax.report.result import Curves, Figure, Presentation, Result, Series, Table
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
 from recsys_jax.studies import learning_curves
 from recsys_jax.studies.data_size import sufficiency
 from recsys_jax.studies.data_size.sufficiency.config import SufficiencyConfig
-from recsys_jax.studies.result import Curves, Figure, Presentation, Result, Series, Table
 from recsys_jax.studies.study import Inputs
 
 Row = dict[str, Any]
@@ -210,7 +210,7 @@ def _figure(kind: str, rows: Sequence[Row]) -> Figure:
 
 def run(given: BacktestFlags) -> None:
     from recsys_jax.report.figures import draw
-    from recsys_jax.report.terminal import print_presentation
+    from recsys_jax.report.tables import print_presentation
 
     devices.configure_process(cache_folder())
     cases, out = prepared_cases(given), Path(given.out).expanduser()

@@ -17,12 +17,11 @@ from recsys_jax.options import Options, settings_of
 from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.output import check_result, write_result
-from recsys_jax.report.stored import plain
+from recsys_jax.report.result import Result, plain
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs.cluster import Cluster
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
-from recsys_jax.studies.result import Result
 from recsys_jax.studies.study import Inputs, Study
 
 _OTHER_INPUTS = (

@@ -17,6 +17,7 @@ from recsys_jax.options import Options, described
 from recsys_jax.readers.loading import load_ratings as load_ratings
 from recsys_jax.readers.loading import load_sessions as load_sessions
 from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.report.result import Result
 from recsys_jax.serving.loading import load_model as load_model
 from recsys_jax.serving.next_item_model import NextItemModel as NextItemModel
 from recsys_jax.serving.rating_model import RatingModel as RatingModel
@@ -30,7 +31,6 @@ from recsys_jax.studies.ratings import adaptive_rates as _adaptive_rates
 from recsys_jax.studies.ratings import beta_prediction as _beta_prediction
 from recsys_jax.studies.ratings import beta_sweep as _beta_sweep
 from recsys_jax.studies.ratings import factorize as _factorize
-from recsys_jax.studies.result import Result
 from recsys_jax.studies.scoring import evaluate as _evaluate
 from recsys_jax.studies.scoring import train as _train
 from recsys_jax.studies.study import Study

@@ -23,6 +23,30 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def first_drawings():
+    """Drawing is slow, so a figure of each name is drawn once, and later ones are copies of it."""
+    from recsys_jax.report import figures
+
+    draw, drawn = figures.draw, {}
+
+    def draw_once(spec, simulated):
+        if spec.name not in drawn:
+            drawn[spec.name] = draw(spec, simulated)
+        return drawn[spec.name]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(figures, "draw", draw_once)
+        yield figures, draw
+
+
+@pytest.fixture(autouse=True)
+def real_drawings(request, monkeypatch, first_drawings):
+    if request.node.get_closest_marker("draws"):
+        figures, draw = first_drawings
+        monkeypatch.setattr(figures, "draw", draw)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("RECSYS_JAX_DATA")):

@@ -45,7 +45,7 @@ def study_command(study: Study) -> Command:
         reading: ReadOptions,
         hardware: Hardware = Hardware(),  # noqa: B008 (frozen)
     ) -> None:
-        from recsys_jax.report.terminal import print_presentation
+        from recsys_jax.report.tables import print_presentation
 
         devices.configure_process(cache_folder())
         connect(hardware)

@@ -23,7 +23,7 @@ class ExportAndFolder(Options):
 
 
 def _run(config: MinimizeConfig, places: ExportAndFolder, reading: ReadOptions) -> None:
-    from recsys_jax.report.terminal import print_presentation
+    from recsys_jax.report.tables import print_presentation
 
     if not places.out:
         raise InputError("Name a new folder for the result with --out.")

@@ -8,8 +8,8 @@ from recsys_jax.errors import InputError
 from recsys_jax.files import user_path
 from recsys_jax.guard import Guard
 from recsys_jax.options import Options, option
-from recsys_jax.report import stored
 from recsys_jax.report.output import build_report
+from recsys_jax.report.result import CURE
 from recsys_jax.runs import folder as run_folder
 
 
@@ -20,7 +20,7 @@ class ReportOptions(Options):
 
 
 def _run(options: ReportOptions) -> None:
-    from recsys_jax.report.terminal import print_presentation
+    from recsys_jax.report.tables import print_presentation
 
     if not options.out:
         raise InputError("Name the run folder with --out.")
@@ -35,7 +35,7 @@ def _run(options: ReportOptions) -> None:
             # These same files were drawn when they were written, so they have changed since.
             raise InputError(
                 f"{folder / run_folder.PRESENTATION} or the {run_folder.MANIFEST} beside it is "
-                f"damaged ({type(error).__name__}: {error}). {stored.CURE}"
+                f"damaged ({type(error).__name__}: {error}). {CURE}"
             ) from error
     print(f"\nWrote {folder / run_folder.REPORT}", file=sys.stderr)
 

@@ -20,7 +20,7 @@ from recsys_jax.readers.columns import SIMULATED_MARK
 from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.readers.sources import files_in
-from recsys_jax.studies.result import Result
+from recsys_jax.report.result import Result
 
 ABOUT = "Keep the recent orders, and drop the rest or fold them into an aggregate."
 

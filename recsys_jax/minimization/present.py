@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from recsys_jax.report.result import Presentation, Table
 from recsys_jax.studies import aggregates
-from recsys_jax.studies.result import Presentation, Table
 
 _KEPT_ROWS = (
     "The kept rows are as personal as they were. The export and earlier folders are unchanged: "

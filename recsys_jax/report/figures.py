@@ -16,9 +16,8 @@ from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from rich.cells import cell_len
 
-from recsys_jax.report.stored import plain
+from recsys_jax.report.result import Curves, Figure, HeatMap, Numbers, Series, plain
 from recsys_jax.runs.folder import FIGURE_MAKER
-from recsys_jax.studies.result import Curves, Figure, HeatMap, Numbers, Series
 
 # Okabe and Ito's palette. The three lengths share no factor, so a look seldom repeats.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")

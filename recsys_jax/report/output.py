@@ -9,10 +9,16 @@ from recsys_jax import files
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.readers.csv_output import write_csv
-from recsys_jax.report import stored, wording
+from recsys_jax.report import wording
+from recsys_jax.report.result import (
+    CURE,
+    Presentation,
+    Result,
+    read_presentation,
+    write_presentation,
+)
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.serving import saved_model
-from recsys_jax.studies.result import Presentation, Result
 from recsys_jax.versions import read_versioned
 
 
@@ -37,7 +43,7 @@ def write_result(result: Result, folder: Path) -> None:
             with files.atomic_write(folder / name) as stream:
                 write_csv(table, stream)
     files.write_json(folder / run_folder.SUMMARY, result.summary)
-    stored.write_presentation(folder / run_folder.PRESENTATION, result.presentation)
+    write_presentation(folder / run_folder.PRESENTATION, result.presentation)
     build_report(folder, Guard(overwrite=True))
 
 
@@ -51,9 +57,9 @@ def build_report(folder: Path, guard: Guard) -> Presentation:
     if not (folder / run_folder.PRESENTATION).exists():
         command = f"{run['command']} {shlex.quote(f'--out={folder}')}"
         raise InputError(f"The run in {folder} has not finished. Resume it with: {command}")
-    shown = stored.read_presentation(folder / run_folder.PRESENTATION)
+    shown = read_presentation(folder / run_folder.PRESENTATION)
     path = folder / run_folder.SUMMARY
-    summary = read_versioned(path, run_folder.FORMAT_VERSION, stored.CURE, warnings=list)
+    summary = read_versioned(path, run_folder.FORMAT_VERSION, CURE, warnings=list)
     check_figures(shown, folder, guard)
     images = []
     for figure in shown.figures:

@@ -5,9 +5,31 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from recsys_jax.studies.result import Table
+from recsys_jax.report.result import Table
 
 _COUNTS = ("sessions", "events", "ratings", "users", "items")
+
+
+def percent(share: float) -> str:
+    """0.05 is 5%, and 0.0125 is 1.25%."""
+    return f"{100 * share:z.3g}%" if abs(share) < 9.99 else f"{share:,.0%}"
+
+
+def signed_percent(share: float) -> str:
+    """A relative change, such as -2.5%."""
+    return f"{share:+z.1%}"
+
+
+def with_interval(value: float, low: float, high: float, form: str = "z.3f") -> str:
+    """Such as "0.412 (0.398 to 0.426)". An interval that is not known is left out."""
+    if not (math.isfinite(low) and math.isfinite(high)):
+        return f"{value:{form}}"
+    return f"{value:{form}} ({low:{form}} to {high:{form}})"
+
+
+def counted(count: float, noun: str) -> str:
+    """Such as "1 day" and "1,200 days"."""
+    return f"{count:,.15g} {noun}{'' if count == 1 else 's'}"
 
 
 def cell_text(value: Any) -> str:

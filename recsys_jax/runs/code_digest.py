@@ -16,7 +16,7 @@ _TAKEN_WHOLE = ("nextitem", "mf")  # With their data files, however their module
 # Reading and simulating reach a cell only through the data, which has its own fingerprint.
 _NO_EFFECT = (
     *("readers/loading", "readers/read_options", "datasets/simulated_", "datasets/checks"),
-    *("errors.py", "files.py", "runs/", "studies/study.py", "studies/result.py"),
+    *("errors.py", "files.py", "runs/", "studies/study.py", "report/"),
 )
 
 

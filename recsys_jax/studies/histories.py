@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from recsys_jax.report.result import Curves, Figure, Series
 from recsys_jax.runs.cell_store import Outcome
-from recsys_jax.studies.result import Curves, Figure, Series
 
 _NAMES = ("market", "model", "loss", "repeat", "sessions")
 _MOST_CURVES = 5

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from recsys_jax.datasets.checks import validation_warnings
 from recsys_jax.nextitem.metrics import METRICS
+from recsys_jax.report.result import Series, Table
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import generator
 from recsys_jax.studies import resampling
-from recsys_jax.studies.result import Series, Table
 from recsys_jax.studies.session_cells import Corpus, Learner, Trial, suggest_counts
 from recsys_jax.studies.session_inputs import EvaluationConfig, short_catalogue_warnings
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 from recsys_jax.guard import Guard
 from recsys_jax.options import Options
 from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.report.result import Presentation, Result
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies import histories
-from recsys_jax.studies.result import Presentation, Result
 
 Config = TypeVar("Config", bound=Options)
 Data = TypeVar("Data")

@@ -8,9 +8,9 @@ from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import listed
 from recsys_jax.nextitem.splits import VALIDATION_SHARE, share_of
 from recsys_jax.readers.account import Account
+from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.describe.analyse import Rows
 from recsys_jax.studies.describe.config import SIMULATED_SCALE, DescribeConfig, Loaded
-from recsys_jax.studies.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.study import Analysis
 
 _MARKETS_CHECKED, _MARKETS_DRAWN = 20, 6

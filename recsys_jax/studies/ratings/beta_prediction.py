@@ -11,6 +11,7 @@ from recsys_jax.mf.lines import mean_interval
 from recsys_jax.mf.settings import PredictionOptions
 from recsys_jax.mf.stopping import DIVERGED
 from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.report.result import Curves, Presentation, Table
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
@@ -18,7 +19,6 @@ from recsys_jax.studies.ratings import rating_repeats, rating_sets, rating_sweep
 from recsys_jax.studies.ratings.rating_repeats import over_repeats, rmse_series, shown
 from recsys_jax.studies.ratings.rating_sets import RatingSet
 from recsys_jax.studies.ratings.rating_sweeps import Key, Sweep
-from recsys_jax.studies.result import Curves, Presentation, Table
 from recsys_jax.studies.study import Analysis, Inputs, Study
 
 _SCHEMA = pa.schema({"test": pa.string(), "train": pa.string(), **rating_sweeps.LANE_COLUMNS})

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from recsys_jax.mf.lines import fit_line
 from recsys_jax.mf.settings import SweepOptions
+from recsys_jax.report.result import Curves, Presentation, Series, Table
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
@@ -15,7 +16,6 @@ from recsys_jax.studies.ratings import rating_repeats, rating_sets, rating_sweep
 from recsys_jax.studies.ratings.rating_repeats import over_repeats, shown
 from recsys_jax.studies.ratings.rating_sets import RatingSet
 from recsys_jax.studies.ratings.rating_sweeps import Key, Sweep
-from recsys_jax.studies.result import Curves, Presentation, Series, Table
 from recsys_jax.studies.study import Analysis, Study
 
 _SCHEMA = pa.schema({"dataset": pa.string(), **rating_sweeps.LANE_COLUMNS})

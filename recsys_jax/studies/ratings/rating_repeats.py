@@ -6,7 +6,7 @@ from typing import Any
 
 from recsys_jax.mf.settings import SweepOptions
 from recsys_jax.mf.stopping import Curve
-from recsys_jax.studies.result import Curves, Figure, Series
+from recsys_jax.report.result import Curves, Figure, Series
 
 
 def over_repeats(rows: Iterable[Mapping[str, Any]], *by: str) -> list[dict[str, Any]]:

@@ -16,12 +16,12 @@ from recsys_jax.nextitem.settings import LOSSES
 from recsys_jax.options import option
 from recsys_jax.readers.item_names import read_names
 from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.report.result import Presentation
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.serving.next_item_model import NextItemModel
 from recsys_jax.studies import aggregates, session_cells, session_inputs
-from recsys_jax.studies.result import Presentation
 from recsys_jax.studies.session_cells import Learner
 from recsys_jax.studies.study import Analysis, Inputs, Study
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.data_size.retention import wording
 from recsys_jax.studies.data_size.retention.analyse import Findings
 from recsys_jax.studies.data_size.retention.config import Replay, RetentionConfig
 from recsys_jax.studies.data_size.retention.evidence import Measurement
 from recsys_jax.studies.data_size.retention.history import ALL, EVERYONE
-from recsys_jax.studies.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.study import Analysis
 
 _MOST_PANELS = 12

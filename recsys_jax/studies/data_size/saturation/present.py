@@ -6,10 +6,10 @@ import numpy as np
 
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
 from recsys_jax.errors import listed
+from recsys_jax.report.result import Curves, Figure, Presentation
 from recsys_jax.studies import learning_curves, session_inputs
 from recsys_jax.studies.data_size.saturation.config import SaturationConfig
 from recsys_jax.studies.learning_curves import LearningCurve
-from recsys_jax.studies.result import Curves, Figure, Presentation
 from recsys_jax.studies.study import Analysis
 
 _PAPER_METRICS = ("accuracy", "coverage", "novelty")

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
+from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies import learning_curves
 from recsys_jax.studies.data_size.sufficiency import wording
 from recsys_jax.studies.data_size.sufficiency.analyse import TRACKED, Finding
 from recsys_jax.studies.data_size.sufficiency.config import SufficiencyConfig
 from recsys_jax.studies.data_size.sufficiency.noise import Estimate
-from recsys_jax.studies.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.study import Analysis
 
 Row = dict[str, Any]

@@ -7,12 +7,12 @@ import numpy as np
 
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import listed
+from recsys_jax.report.result import Curves, Figure, HeatMap, Presentation, Series, Table
 from recsys_jax.studies import catalogues
 from recsys_jax.studies.markets import similarity_measures
 from recsys_jax.studies.markets.similarity.analyse import Findings
 from recsys_jax.studies.markets.similarity.comparison import Comparison
 from recsys_jax.studies.markets.similarity.config import SimilarityConfig
-from recsys_jax.studies.result import Curves, Figure, HeatMap, Presentation, Series, Table
 from recsys_jax.studies.study import Analysis
 
 _POINTS_A_CURVE, _MOST_CURVES, _MOST_CLUSTERS = 200, 20, 20

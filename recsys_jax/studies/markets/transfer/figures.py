@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from recsys_jax.report.result import Curves, Figure, Series
 from recsys_jax.studies import learning_curves
 from recsys_jax.studies.markets.transfer.choice import Choice
 from recsys_jax.studies.markets.transfer.config import BORROWING, OWN, SOURCE_ONLY, TransferConfig
 from recsys_jax.studies.markets.transfer.gains import Gains
 from recsys_jax.studies.markets.transfer.plan import Attempt, name_of_all
-from recsys_jax.studies.result import Curves, Figure, Series
 
 _MOST_SOURCES = 6
 _ROLES = ("similar", "dissimilar")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.report.result import Presentation, Table
 from recsys_jax.studies import learning_curves
 from recsys_jax.studies.markets import similarity_measures
 from recsys_jax.studies.markets.transfer import figures
@@ -17,7 +18,6 @@ from recsys_jax.studies.markets.transfer.config import (
 )
 from recsys_jax.studies.markets.transfer.gains import Gain, Gains
 from recsys_jax.studies.markets.transfer.plan import Attempt, Treatment, name_of_all
-from recsys_jax.studies.result import Presentation, Table
 from recsys_jax.studies.study import Analysis
 
 _NOTES = (

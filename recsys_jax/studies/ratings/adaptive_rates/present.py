@@ -3,13 +3,13 @@ from typing import Any
 
 from recsys_jax.mf.lines import SHIPPED_LINE_DATA
 from recsys_jax.mf.stopping import TARGET_MARGIN
+from recsys_jax.report.result import Curves, Presentation, Table
 from recsys_jax.studies.ratings import rating_repeats, rating_sweeps
 from recsys_jax.studies.ratings.adaptive_rates.analyse import SHIPPED, Findings
 from recsys_jax.studies.ratings.adaptive_rates.config import AdaptiveRatesConfig
 from recsys_jax.studies.ratings.rating_repeats import over_repeats, rmse_series, shown
 from recsys_jax.studies.ratings.rating_sets import RatingSet
 from recsys_jax.studies.ratings.rating_sweeps import Key
-from recsys_jax.studies.result import Curves, Presentation, Table
 from recsys_jax.studies.study import Analysis
 
 

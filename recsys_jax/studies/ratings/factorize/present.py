@@ -5,10 +5,10 @@ import numpy as np
 
 from recsys_jax.mf.folds import Scale
 from recsys_jax.mf.stopping import DIVERGED, EPOCH_LIMIT, TARGET_MARGIN
+from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.ratings.factorize.config import FactorizeConfig, Split
 from recsys_jax.studies.ratings.factorize.plan import PENALTIES, Choice
 from recsys_jax.studies.ratings.rating_repeats import rmse_series
-from recsys_jax.studies.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.study import Analysis
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from recsys_jax.datasets.checks import FEW_VALIDATION_SESSIONS
 from recsys_jax.datasets.session_data import ALL_MARKETS
 from recsys_jax.nextitem import splits
-from recsys_jax.studies.result import Curves, Figure, Presentation, Series, Table
+from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.scoring.evaluate.analyse import GAINS, METRICS, Answered, Row
 from recsys_jax.studies.scoring.evaluate.config import EvaluateConfig
 from recsys_jax.studies.scoring.evaluate.exams import Material

@@ -3,7 +3,7 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 
 from recsys_jax.report import figures
-from recsys_jax.studies.result import Curves, Figure, Series
+from recsys_jax.report.result import Curves, Figure, Series
 
 # Private-use letters stand for Japanese, so that the fonts of this machine play no part.
 HAD, ALSO_HAD, LACKED, ALSO_LACKED = map(chr, range(0x10FF00, 0x10FF04))
@@ -41,6 +41,7 @@ def drawn(name):
     return figures.draw(Figure("f", "", [panel]), simulated=False)
 
 
+@pytest.mark.draws
 @pytest.mark.filterwarnings("error:Glyph")
 def test_a_name_is_drawn_in_a_font_that_has_it_or_else_as_numbers():
     assert drawn(HAD) == drawn(ALSO_HAD)

@@ -2,8 +2,8 @@
 
 from rich import box, console, table, text
 
+from recsys_jax.report.result import Presentation, Table
 from recsys_jax.report.wording import cell_text, data_sentence, headings
-from recsys_jax.studies.result import Presentation, Table
 
 _NEVER_WRAP = 10_000
 
