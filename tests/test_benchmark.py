@@ -17,6 +17,7 @@ def test_the_first_round_is_compiling_and_the_fastest_other_counts():
     assert timing.Rate.together([timing.Rate(50, 7), timing.Rate(20, 6)]) == (70, 7)
 
 
+@pytest.mark.slow
 def test_the_accelerators_engine_counts_the_work_of_every_fit(cli, monkeypatch):
     """Every round takes one second here, so a rate is the amount of work in a round."""
     clock = types.SimpleNamespace(perf_counter=itertools.count().__next__)

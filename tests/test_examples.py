@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 CHECKS = {
     "new_loss": lambda names: min(names["results"]["accuracy"].to_pylist()) > 0.6,

@@ -39,6 +39,7 @@ def test_a_sound_file_is_not_called_damaged_for_it(cli, monkeypatch, tmp_path):
     assert "not enough memory" in cli("describe", f"--data={tmp_path}/a.parquet")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 @pytest.mark.parametrize(("command", "status"), [("abort()", 2), ("_exit(130)", 130)])
 def test_under_a_limit_a_library_that_aborts_gets_it_too(command, status):

@@ -17,6 +17,7 @@ import jax
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 CELLS = {
     cell["id"]: "".join(cell["source"])

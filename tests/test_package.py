@@ -31,6 +31,7 @@ def test_an_unknown_command_suggests_one(cli):
     )
 
 
+@pytest.mark.slow
 def test_help_and_the_public_names_import_nothing_slow():
     program = """
 import sys
@@ -42,6 +43,7 @@ assert not {"jax", "scipy", "matplotlib", "pandas", "pooch"} & sys.modules.keys(
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
 
 
+@pytest.mark.slow
 def test_importing_every_module_changes_no_global_setting():
     program = """
 import chex, flax.linen, importlib, jax, matplotlib.figure, optax, os, pkgutil, scipy.stats

@@ -12,6 +12,8 @@ from manual_pages import ROOT, blocks, missing_lines
 
 import recsys_jax as rj
 
+pytestmark = pytest.mark.slow
+
 
 def sections(name):
     """The page's text under each heading, but for "Install", which `.ci/wheel` covers."""

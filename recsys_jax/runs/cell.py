@@ -1,13 +1,24 @@
-"""The unit of work of every study."""
+"""A cell, the unit of work of every study, and the files that keep its outcome and checkpoint."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from recsys_jax import files
+from recsys_jax.errors import listed
 from recsys_jax.monitor import Monitor
-from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.seeds import digest
+
+FORMAT_VERSION = 2  # Version 1 has no provenance, so its cells are kept and never reused.
+_VALUES, _VERSION, _PROVENANCE = "__values__", "__format_version__", "__provenance__"
+
+Outcome = dict[str, Any]
+"""What a cell returns: each value is a NumPy array or a JSON value (NaN is allowed)."""
 
 
 class Grouping(NamedTuple):
@@ -36,8 +47,116 @@ class Cell:
     grouping: Grouping | None = None  # If given, it takes the place of `compute`.
     yields: frozenset[str] = frozenset()  # A stored outcome that lacks one of these is outdated.
     reusable: bool = True  # Not if it runs a user's code that has no version.
+    on_host: bool = False  # It uses the host's cores and memory, while others use the accelerator.
     calls: tuple[Callable, ...] = ()  # What `compute` was handed, whose code counts as its own.
 
     @functools.cached_property
     def key(self) -> str:
         return digest(dict(self.identity))[:32]
+
+
+@dataclasses.dataclass(frozen=True)
+class Provenance:
+    """What computed a cell. A stored cell is reused only under the same."""
+
+    engine: str
+    precision: str
+    code: dict[str, str]  # The digest of each source file. Empty if the code is unknown.
+
+    @functools.cached_property
+    def tag(self) -> str:
+        return digest(self.engine, self.precision, self.code)[:16]
+
+    def changes_since(self, old: "Provenance") -> str:
+        changes = [
+            f"the {name} was {getattr(old, name)} and is now {getattr(self, name)}"
+            for name in ("engine", "precision")
+            if getattr(old, name) != getattr(self, name)
+        ]
+        if edited := sorted({name for name, _ in self.code.items() ^ old.code.items()}):
+            changes.append(f"the code has changed{f' in {listed(edited, 3)}' * bool(old.code)}")
+        return ", and ".join(changes)
+
+
+class CellStore:
+    """For the cells whose keys are in `provenance`. Without a folder, nothing is stored."""
+
+    def __init__(self, run_folder: Path | None, provenance: Mapping[str, Provenance]):
+        self._folder, self._provenance = run_folder and run_folder / "cells", provenance
+
+    def outcome(self, key: str, names: frozenset[str]) -> Outcome | None:
+        outcome = self._read(key, "npz")
+        return outcome if outcome and ("diverged" in outcome or names <= outcome.keys()) else None
+
+    def finish(self, key: str, outcome: Outcome) -> None:
+        self._write(key, "npz", outcome)
+        self.discard(key, "checkpoint.npz")
+
+    def checkpoint(self, key: str) -> Outcome | None:
+        return self._read(key, "checkpoint.npz")
+
+    def save_checkpoint(self, key: str, snapshot: Mapping[str, np.ndarray]) -> None:
+        self._write(key, "checkpoint.npz", {name: np.asarray(a) for name, a in snapshot.items()})
+
+    def discard(self, key: str, *endings: str) -> None:
+        for ending in (endings or ("npz", "checkpoint.npz")) if self._folder else ():
+            self._path(key, ending).unlink(missing_ok=True)
+
+    def why_stale(self, keys: Iterable[str], own: bool) -> str | None:
+        """If some of these cells are stored under another provenance: how the newest differs."""
+        wanted, paths = set(keys), self._folder.glob("*.npz") if self._folder else ()
+        stored = {path: path.name.split(".")[:2] for path in paths}  # Each key and tag.
+        stale = [
+            p for p, (k, tag) in stored.items() if k in wanted and tag != self._provenance[k].tag
+        ]
+        stale = [p for p in stale if own or "checkpoint" not in p.name]  # A neighbour's may vanish.
+        newest = max(stale, key=lambda path: path.stat().st_mtime, default=None)
+        if newest and (old := (_read(newest) or {}).get(_PROVENANCE)):
+            return self._provenance[newest.name.split(".")[0]].changes_since(Provenance(**old))
+        # The first release may have had other keys for the same cells.
+        if newest or (
+            own and wanted and stored and all(len(tag) != 16 for _, tag in stored.values())
+        ):
+            return "they have no digest of the code that computed them"
+        return None
+
+    def _path(self, key: str, ending: str) -> Path:
+        assert self._folder
+        return self._folder / f"{key}.{self._provenance[key].tag}.{ending}"
+
+    def _read(self, key: str, ending: str) -> Outcome | None:
+        outcome = _read(self._path(key, ending)) if self._folder else None
+        return outcome if outcome and outcome.pop(_PROVENANCE, None) else None
+
+    def _write(self, key: str, ending: str, outcome: Outcome) -> None:
+        if self._folder:
+            self._folder.mkdir(exist_ok=True)
+            arrays = _encode({**outcome, _PROVENANCE: dataclasses.asdict(self._provenance[key])})
+            arrays[_VERSION] = np.array(FORMAT_VERSION)
+            files.write_arrays(self._path(key, ending), arrays)
+
+
+def as_stored(outcome: Outcome) -> Outcome:
+    """`outcome` as it would be read back, so that a resumed run sees what an unbroken one does."""
+    return _decode(_encode(outcome))
+
+
+def _encode(outcome: Outcome) -> dict[str, np.ndarray]:
+    arrays = {name: value for name, value in outcome.items() if isinstance(value, np.ndarray)}
+    values = {name: value for name, value in outcome.items() if name not in arrays}
+    text = json.dumps(values, default=lambda scalar: scalar.item())
+    return {**arrays, _VALUES: np.frombuffer(text.encode(), np.uint8)}
+
+
+def _decode(arrays: dict[str, np.ndarray]) -> Outcome:
+    values = json.loads(arrays.pop(_VALUES).tobytes())
+    return values | arrays
+
+
+def _read(path: Path) -> Outcome | None:
+    """A cell that cannot be read counts as not done: computing it again gives the same result."""
+    try:
+        arrays = files.read_arrays(path)
+        return _decode(arrays) if arrays.pop(_VERSION) == FORMAT_VERSION else None
+    except (OSError, KeyError, ValueError):
+        return None

@@ -9,8 +9,7 @@ from pathlib import Path
 from recsys_jax.engines import Engine, EngineOptions
 from recsys_jax.errors import InputError, listed
 from recsys_jax.runs import code_digest, workers
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import CellStore, Outcome, Provenance
+from recsys_jax.runs.cell import Cell, CellStore, Outcome, Provenance
 from recsys_jax.runs.cluster import Cluster, share_out
 from recsys_jax.runs.progress import Progress
 from recsys_jax.seeds import digest

@@ -18,8 +18,7 @@ import numpy as np
 from recsys_jax import devices
 from recsys_jax.errors import DivergedError
 from recsys_jax.monitor import Monitor, Snapshot
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import CellStore, Outcome, as_stored
+from recsys_jax.runs.cell import Cell, CellStore, Outcome, as_stored
 from recsys_jax.runs.progress import Progress
 
 CHECKPOINT_SECONDS = 20.0

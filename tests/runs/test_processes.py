@@ -14,11 +14,13 @@ import pytest
 from made_up_sessions import SMALL_FLAGS, counting_sessions, write_csv
 from pyarrow import compute, csv
 
+pytestmark = pytest.mark.slow
+
 # Checkpoints come after every block, and a worker that has saved one waits while $HOLD exists.
 # Training leaves files named after its process.
 _PROGRAM = """
 import os, pathlib, time
-from recsys_jax.runs import cell_store, workers
+from recsys_jax.runs import cell, workers
 from recsys_jax.cli.main import main
 workers.CHECKPOINT_SECONDS = float(os.environ.get("SAVE_EVERY", 0))
 update = workers._CellMonitor.update
@@ -28,12 +30,12 @@ def update_and_mark(self, done, snapshot=None):
         (folder / f"training{os.getpid()}").touch()
     update(self, done, snapshot)
 workers._CellMonitor.update = update_and_mark
-save = cell_store.CellStore.save_checkpoint
+save = cell.CellStore.save_checkpoint
 def save_and_hold(*arguments):
     save(*arguments)
     while pathlib.Path(os.environ["HOLD"]).exists():
         time.sleep(0.02)
-cell_store.CellStore.save_checkpoint = save_and_hold
+cell.CellStore.save_checkpoint = save_and_hold
 main("saturation")
 """
 

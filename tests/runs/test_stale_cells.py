@@ -45,6 +45,7 @@ def edit(path, old, new):
     os.utime(path, (before - 1, before - 1))
 
 
+@pytest.mark.slow
 def test_an_edited_loss_gives_new_numbers(command, copy, tmp_path):
     def run():
         flags = "--models=lstm", "--fractions=1", "--epochs=3", "--learning_rate=0.05", "--out=run"
