@@ -21,9 +21,9 @@ from harness import in_processes, peak_bytes, run
 
 from recsys_jax import devices
 from recsys_jax.benchmarks.sweep import FOLDS, simulated_ratings
+from recsys_jax.mf.curves import curves
 from recsys_jax.mf.folds import HIGHEST, LOWEST, Folds, make_folds
 from recsys_jax.mf.settings import PAPER_BETAS, SweepOptions
-from recsys_jax.mf.stopping import curves
 from recsys_jax.readers.loading import load_ratings
 
 _DATA = flags.DEFINE_string("data", None, "Ratings. Without it, simulated ones of ml-1m's size.")

@@ -23,7 +23,7 @@ from harness import run
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.errors import InputError
 from recsys_jax.readers.loading import load_ratings
-from recsys_jax.studies.ratings.factorize.config import split_ratings
+from recsys_jax.studies.ratings.factorize.plan import split_ratings
 
 _DATA = flags.DEFINE_list("data", ["data/ratings.csv"], "The files of ratings.")
 _SEED = flags.DEFINE_integer("seed", 0, "Decides the split and the fits.", lower_bound=0)

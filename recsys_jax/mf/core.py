@@ -1,4 +1,4 @@
-"""The public functions. This is the one place that chooses between `plain` and `cpu`."""
+"""The public functions. This is the one place that chooses between the plain form and a kernel."""
 
 import functools
 import math
@@ -10,9 +10,7 @@ import numpy as np
 
 from recsys_jax.engines import EngineChoice
 from recsys_jax.errors import InputError
-from recsys_jax.mf import plain
-from recsys_jax.mf.cpu import loops
-from recsys_jax.mf.cpu.lanes import overriding
+from recsys_jax.mf import cpu, model
 from recsys_jax.mf.model import Factors
 from recsys_jax.mf.model import init as init
 from recsys_jax.mf.model import predict as predict
@@ -127,9 +125,9 @@ def rmse(
         A scalar. It is NaN if the model has diverged, or lacks a row that a rating names.
     """
     factors, ratings = Factors(*factors[:4]), _like(factors, ratings)
-    squares = plain.squares
-    if loops.suit(factors, ratings):
-        squares = overriding(squares, loops.squares)
+    squares = model.plain_squares
+    if cpu.suit(factors, ratings):
+        squares = cpu.overriding(squares, cpu.squares)
     total = squares(ratings, factors, *_scalars(factors, low, high))
     return jnp.where(_fit(factors, ratings), jnp.sqrt(total / ratings.size), jnp.nan)
 
@@ -145,9 +143,9 @@ def _epoch(
     rule: Rule,
     watch: bool,
 ) -> tuple[Factors, jax.Array]:
-    run = functools.partial(plain.epoch, rule=rule)
-    if loops.suit(factors, ratings):
-        run = overriding(run, functools.partial(loops.epoch, rule=rule, watch=watch))
+    run = functools.partial(model.plain_epoch, rule=rule)
+    if cpu.suit(factors, ratings):
+        run = cpu.overriding(run, functools.partial(cpu.epoch, rule=rule, watch=watch))
     rate, penalty = _scalars(factors, rate, penalty)
     rate = jnp.where(_fit(factors, ratings), rate, jnp.nan)
     if bias_penalties is not None:

@@ -1,8 +1,8 @@
-"""The model, and what one rating does to it.
+"""The model, what one rating does to it, and the plain form of an epoch.
 
 A rating is predicted as p . q, plus the user's and the item's bias if there are any. A bias is
 learned like a factor whose partner is fixed at one. There is no matrix product here, so no device
-can lower the precision.
+can lower the precision. The plain form runs on any device, and is what autodiff sees.
 """
 
 import functools
@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+from jax import lax
 
+from recsys_jax.mf.ratings import EMPTY, Ratings
 from recsys_jax.mf.rules import SGD, Rule, State, Step
 
 # A prediction this many times the scale's width outside it comes from a model that has diverged.
@@ -219,3 +221,61 @@ def _over_factors(term: Callable, *rows: Any) -> jax.Array:
 
 def _one(rule: Rule, bias: State) -> State:
     return rule.init(jnp.ones_like(bias.weight))
+
+
+def plain_epoch(
+    ratings: Ratings,
+    factors: Factors,
+    rate: jax.Array,
+    penalty: jax.Array,
+    bias_penalties: Any,
+    *,
+    rule: Rule,
+) -> tuple[Factors, jax.Array]:
+    """The factors after every rating, and the sum of the squared errors that were met."""
+
+    @jax.vmap
+    def update(user: Side, item: Side, value: jax.Array, own_penalties: Any) -> tuple:
+        shared = shared_terms(rule, user, item, value)
+        rows = update_rows(rule, user, item, shared, rate, penalty, own_penalties)
+        return rows, shared.error**2
+
+    def apply_batch(carry: tuple, batch: tuple) -> tuple[tuple, None]:
+        (tables, squares), (users, items, values) = carry, batch
+        places = _places(users, len(factors.users)), _places(items, len(factors.items))
+        own_penalties = bias_penalties and tuple(map(_gather, bias_penalties, places))
+        user, item = map(_gather, tables, places)
+        rows, square = update(user, item, values, own_penalties)
+        tables = tuple(map(_scatter, tables, rows, places))
+        return (tables, squares.add(jnp.sum(square, where=users != EMPTY))), None
+
+    batches = tuple(column.reshape(len(column), -1) for column in ratings[:3])
+    start = sides(factors, rule), Sum.zero(rate)
+    (tables, squares), _ = lax.scan(apply_batch, start, batches)
+    return joined(*(end_epoch(rule, side) for side in tables)), squares.total
+
+
+def plain_squares(ratings: Ratings, factors: Factors, low: jax.Array, high: jax.Array) -> jax.Array:
+    """The sum of the squared errors, with predictions clipped to [low, high]."""
+
+    def of_batch(batch: tuple) -> jax.Array:
+        users, items, values = batch
+        errors = squared_error(predict(factors, users, items), values, low, high)
+        return jnp.sum(errors, where=users != EMPTY)
+
+    return lax.map(of_batch, tuple(map(jnp.atleast_2d, ratings[:3]))).sum()
+
+
+def _places(rows: jax.Array, count: int) -> jax.Array:
+    """Each empty slot gets a row of its own past the table's end, where writes vanish."""
+    return jnp.where(rows == EMPTY, count + jnp.arange(len(rows), dtype=rows.dtype), rows)
+
+
+def _gather(tables: Any, places: jax.Array) -> Any:
+    return jax.tree.map(lambda table: table.at[places].get(mode="fill", fill_value=0), tables)
+
+
+def _scatter(tables: Side, rows: Side, places: jax.Array) -> Side:
+    return jax.tree.map(
+        lambda table, new: table.at[places].set(new, mode="drop", unique_indices=True), tables, rows
+    )

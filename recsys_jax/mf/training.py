@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from recsys_jax.mf import memory, model
+from recsys_jax.mf import model, settings
 from recsys_jax.mf.biases import Biases
-from recsys_jax.mf.cpu.threads import ThreadedDriver
+from recsys_jax.mf.curves import hopeful, stops
 from recsys_jax.mf.driver import Driver
 from recsys_jax.mf.folds import Folds
-from recsys_jax.mf.methods import Method
+from recsys_jax.mf.methods import Method, TrainingRecord
 from recsys_jax.mf.model import Factors
-from recsys_jax.mf.schedules import TrainingRecord
 from recsys_jax.mf.settings import FactorOptions, Lane
-from recsys_jax.mf.stopping import hopeful, stops
+from recsys_jax.mf.threads import ThreadedDriver
 from recsys_jax.monitor import UNMONITORED, Monitor, Snapshot, Stage, prefixed, within
 
 _DRIVERS = {"portable": Driver, "cpu": ThreadedDriver}
@@ -57,22 +56,26 @@ def train(
 ) -> Log:
     """Trains every lane on every fold: together, or in groups that suit the device."""
     engine, rows = options.chosen_engine().name, folds.user_count + folds.item_count
-    needs = memory.footprint(len(folds.shuffled.values), rows, folds.count, method.arrays, options)
+    needs = settings.footprint(
+        len(folds.shuffled.values), rows, folds.count, method.arrays, options
+    )
     on_biases = [extras.biases and extras.biases.penalties] * folds.count
-    job = _Job(folds, method, options, extras, _DRIVERS[engine](folds, method, on_biases))
+    trainer = _LaneTrainer(
+        folds, method, options, extras, _DRIVERS[engine](folds, method, on_biases)
+    )
     log = within("finished/", monitor.restore() or {})
     while (done := len(log.get("lengths", ()))) < len(lanes):
-        size = memory.groups(len(lanes) - done, needs, engine)[0]
+        size = settings.lane_groups(len(lanes) - done, needs, engine)[0]
         shares = done / len(lanes), (done + size) / len(lanes)
         # A checkpoint from a machine that grouped the lanes otherwise is not found.
         stage = Stage(monitor, f"{size} from {done}", *shares, prefixed("finished/", log))
-        found = job.train_group(lanes[done : done + size], stage)
+        found = trainer.train_group(lanes[done : done + size], stage)
         log = {name: _side_by_side(log[name], found[name]) for name in log} if log else found
     return log
 
 
 @dataclasses.dataclass(frozen=True)
-class _Job:
+class _LaneTrainer:
     folds: Folds
     method: Method
     options: FactorOptions

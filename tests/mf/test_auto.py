@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from mf.reference import small_data, small_folds
 
-from recsys_jax.mf import schedules
+from recsys_jax.mf import methods
+from recsys_jax.mf.curves import curves
 from recsys_jax.mf.folds import make_folds
 from recsys_jax.mf.methods import BY_NAME
 from recsys_jax.mf.ratings import Triples
 from recsys_jax.mf.settings import FactorOptions, Lane
-from recsys_jax.mf.stopping import curves
 from recsys_jax.mf.training import train
 
 AUTO, FIXED, LANES = BY_NAME["auto"], BY_NAME["fixed"], [Lane(0.015, 0.01, 0.01)]
@@ -59,7 +59,7 @@ def test_the_held_out_ratings_have_no_say_in_the_rates():
 def test_a_fold_backs_off_when_its_rate_stops_paying():
     def rates(*errors_by_fold):
         mse = np.array(errors_by_fold).T[:, :, None]
-        return schedules.auto(schedules.TrainingRecord(small_folds(), mse), LANES)[:, 0]
+        return methods.auto(methods.TrainingRecord(small_folds(), mse), LANES)[:, 0]
 
     paying = [1.0, 0.8, 0.6]
     cut = rates(paying, [1.0, 0.601, 0.6], [0.5, 0.55, 0.6]) / rates(paying, paying, paying)

@@ -12,8 +12,7 @@ from jax import export
 from mf.reference import LAMBDA, plain_rmse, plain_sgd, small_folds
 
 from recsys_jax import InputError, mf
-from recsys_jax.mf import driver, ratings
-from recsys_jax.mf.cpu import loops, native, threads
+from recsys_jax.mf import cpu, driver, ratings, threads
 from recsys_jax.mf.methods import BY_NAME
 
 ENGINES = ["cpu", "portable"] if jax.default_backend() == "cpu" else ["portable"]
@@ -127,7 +126,7 @@ def test_the_tiniest_shapes(users, items, size):
 
 @ON_A_CPU
 @pytest.mark.parametrize(
-    ("module", "name", "value"), [(native, "set_xla_metadata", None), (loops, "_CACHED_BYTES", 0)]
+    ("module", "name", "value"), [(cpu, "set_xla_metadata", None), (cpu, "_CACHED_BYTES", 0)]
 )
 def test_without_jaxs_internals_and_when_reading_ahead(monkeypatch, module, name, value):
     monkeypatch.setattr(module, name, value)
@@ -135,7 +134,7 @@ def test_without_jaxs_internals_and_when_reading_ahead(monkeypatch, module, name
     first, prepared = start(biases=True), mf.prepare(*triples)
     assert_close(mf.epoch(first, prepared, 0.1), plain_sgd(first, triples, [0.1])[0])
     native_loop = "xla_cpu_small_call" in jax.jit(mf.epoch).lower(first, prepared, 0.1).as_text()
-    assert native_loop == (module is loops)
+    assert native_loop == (name == "_CACHED_BYTES")
 
 
 def test_factors_with_too_few_rows_give_nan_and_no_wrong_number():

@@ -11,8 +11,7 @@ from mf.reference import small_data
 import recsys_jax as rj
 from recsys_jax.mf.folds import make_folds
 from recsys_jax.serving.rating_model import RatingModel
-from recsys_jax.studies.ratings.factorize.config import split_ratings
-from recsys_jax.studies.ratings.factorize.plan import candidates
+from recsys_jax.studies.ratings.factorize.plan import candidates, split_ratings
 
 ROOT = Path(__file__).parents[2]
 # One shape, so that the tests share compilations.

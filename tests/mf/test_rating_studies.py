@@ -8,7 +8,7 @@ from mf.reference import small_data
 from recsys_jax import api, devices
 from recsys_jax.datasets.simulated_ratings import SHAPES, simulated_rating_sets
 from recsys_jax.errors import InputError
-from recsys_jax.mf.lines import SHIPPED_LINE, SHIPPED_LINE_DATA
+from recsys_jax.mf.curves import SHIPPED_LINE, SHIPPED_LINE_DATA
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.studies.ratings import adaptive_rates, beta_prediction, beta_sweep
 

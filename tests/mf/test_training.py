@@ -6,11 +6,10 @@ import pytest
 from mf.reference import LAMBDA, cross_validated, plain_rmse, small_data, small_folds
 
 from recsys_jax import devices
-from recsys_jax.mf import biases, memory, stopping
-from recsys_jax.mf.cpu import threads
+from recsys_jax.mf import biases, curves, settings, threads
+from recsys_jax.mf.curves import fit_line, mean_interval
 from recsys_jax.mf.driver import Driver
 from recsys_jax.mf.folds import make_folds
-from recsys_jax.mf.lines import fit_line, mean_interval
 from recsys_jax.mf.methods import BY_NAME
 from recsys_jax.mf.model import Factors
 from recsys_jax.mf.ratings import Triples
@@ -28,15 +27,15 @@ def sweep(betas, monitor=UNMONITORED, folds=None, **changes):
     options = dataclasses.replace(OPTIONS, **changes)
     lanes = [Lane(options.regularization, options.alpha, beta) for beta in betas]
     log = train(folds or small_folds(), BY_NAME["fixed"], lanes, options, monitor)
-    return stopping.curves(log, options.max_epochs, options.stop_tolerance)
+    return curves.curves(log, options.max_epochs, options.stop_tolerance)
 
 
 def until_stop(record):
     """The curve of a lane that had this record, up to an epoch limit at its end."""
     rmse = np.array(record)[:, None]
-    length = np.append(stopping.stops(rmse, 0.001)[:-1], True).argmax() + 1
+    length = np.append(curves.stops(rmse, 0.001)[:-1], True).argmax() + 1
     log = {"rmse": rmse, "seconds": np.full_like(rmse, 0.5), "lengths": [length]}
-    return stopping.curves(log, len(record), 0.001)[0]
+    return curves.curves(log, len(record), 0.001)[0]
 
 
 def assert_same(found, expected, atol=0):
@@ -87,7 +86,7 @@ def test_reduction_and_passes_to_the_target():
 def test_a_lane_is_hopeful_while_its_slope_would_soon_win():
     flat_best, closing, too_slow = [0.9] * 3, [0.93, 0.92, 0.91], [0.952, 0.951, 0.95]
     rmse = np.array([flat_best, closing, too_slow, [1.0, np.nan, np.nan]]).T
-    assert stopping.hopeful(rmse).tolist() == [False, True, False, False]
+    assert curves.hopeful(rmse).tolist() == [False, True, False, False]
 
 
 def test_lines_and_intervals():
@@ -155,13 +154,13 @@ def test_stopped_lanes_are_dropped_and_neither_that_nor_stretches_change_a_curve
     found = sweep(SIX_BETAS)
     assert_same(found, sweep(SIX_BETAS, engine="portable"), atol=1e-5)
     for done, width in enumerate(widths):
-        assert width == memory.cpu_width(sum(len(curve.seconds) > done for curve in found))
+        assert width == settings.cpu_width(sum(len(curve.seconds) > done for curve in found))
     assert set(widths) >= {8, 4}
 
 
 @BOTH_ENGINES
 def test_a_sweep_resumes_in_its_second_group_and_repeats_no_epoch(monkeypatch, engine):
-    monkeypatch.setattr(memory, "groups", lambda lanes, *_: [2] * (lanes // 2))
+    monkeypatch.setattr(settings, "lane_groups", lambda lanes, *_: [2] * (lanes // 2))
     betas, counting = [0.02, 0.06, 0.04, 0.2], Interrupting(epochs=0)
     unbroken = sweep(betas, counting, engine=engine)
     monitor = Interrupting(epochs=counting.seen - 1)
@@ -229,10 +228,12 @@ def test_biases_alone_find_their_shrinkages_and_solve_that_ridge_regression():
 def test_the_amazon_shape_is_planned_within_8_gb_on_any_cpu(monkeypatch, machine):
     monkeypatch.setattr(devices, "on_cpu", lambda: True)
     monkeypatch.setattr(devices, "memory_bytes", lambda: machine)
-    amazon = memory.footprint(5_744_088, 2_146_276 + 1_231_018, 5, 1, FactorOptions())
-    assert memory.groups(19, amazon, "cpu") == [4, 4, 4, 4, 3]
+    amazon = settings.footprint(5_744_088, 2_146_276 + 1_231_018, 5, 1, FactorOptions())
+    assert settings.lane_groups(19, amazon, "cpu") == [4, 4, 4, 4, 3]
     assert amazon.total(4) < 6.5e9
-    assert memory.groups(19, memory.footprint(10**6, 10**4, 5, 1, FactorOptions()), "cpu") == [
+    assert settings.lane_groups(
+        19, settings.footprint(10**6, 10**4, 5, 1, FactorOptions()), "cpu"
+    ) == [
         16,
         3,
     ]

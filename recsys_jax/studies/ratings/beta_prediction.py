@@ -7,21 +7,31 @@ from typing import Any
 import pyarrow as pa
 
 from recsys_jax.errors import InputError
-from recsys_jax.mf.lines import mean_interval
+from recsys_jax.mf.curves import DIVERGED, mean_interval
 from recsys_jax.mf.settings import PredictionOptions
-from recsys_jax.mf.stopping import DIVERGED
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Curves, Presentation, Table
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies.ratings import rating_repeats, rating_sets, rating_sweeps
-from recsys_jax.studies.ratings.rating_repeats import over_repeats, rmse_series, shown
-from recsys_jax.studies.ratings.rating_sets import RatingSet
-from recsys_jax.studies.ratings.rating_sweeps import Key, Sweep
+from recsys_jax.studies.ratings.sets import RatingSet, data_summary, prepare_sets, warn_of_data
+from recsys_jax.studies.ratings.sweeps import (
+    LANE_COLUMNS,
+    Key,
+    Sweep,
+    best_prediction,
+    figure,
+    over_repeats,
+    prediction_cells,
+    protocol_notes,
+    read_predictions,
+    rmse_series,
+    shown,
+    sweep_warnings,
+)
 from recsys_jax.studies.study import Analysis, Inputs, Study
 
-_SCHEMA = pa.schema({"test": pa.string(), "train": pa.string(), **rating_sweeps.LANE_COLUMNS})
+_SCHEMA = pa.schema({"test": pa.string(), "train": pa.string(), **LANE_COLUMNS})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,25 +49,25 @@ def prepare(
         )
     if len(config.betas) < 2:
         raise InputError("A line needs at least two values in --betas.")
-    return rating_sets.prepare_sets(config, sources, reading)
+    return prepare_sets(config, sources, reading)
 
 
 def plan(config: BetaPredictionConfig, sets: Sequence[RatingSet], run: Run) -> dict[Key, Cell]:
-    rating_sets.warn_of_data(sets, run)
-    return rating_sweeps.prediction_cells(config, sets, run)
+    warn_of_data(sets, run)
+    return prediction_cells(config, sets, run)
 
 
 def analyse(
     config: BetaPredictionConfig, sets: Sequence[RatingSet], outcomes: Mapping[Key, Outcome]
 ) -> Analysis[list[Sweep]]:
-    sweeps = rating_sweeps.read_predictions(config, outcomes)
+    sweeps = read_predictions(config, outcomes)
     rows = [
         {"test": sweep.dataset, "train": train, **sweep.row(beta, curve)}
         for sweep in sweeps
         for train, beta, curve in sweep.predictions
     ]
     tests = over_repeats(map(_findings, sweeps), "test")
-    summary = {"data": rating_sets.data_summary(sets), "tests": tests}
+    summary = {"data": data_summary(sets), "tests": tests}
     return Analysis(pa.Table.from_pylist(rows, _SCHEMA), summary, sweeps)
 
 
@@ -113,13 +123,13 @@ def present(
         answer=[_sentence(found, config) for found in analysis.summary["tests"]],
         data=[rated.data.summary() for rated in sets],
         tables=[Table("Predictions (Table III)", each), Table("95% intervals", intervals)],
-        figures=[rating_repeats.figure("rmse_by_epoch", caption, panels)],
+        figures=[figure("rmse_by_epoch", caption, panels)],
         notes=[
-            *rating_repeats.notes(config),
+            *protocol_notes(config),
             "An interval is the mean over predictors +- 1.96 sd / sqrt(n), without those that "
             "diverged. A predicted beta is not clamped to the range that was swept.",
         ],
-        warnings=rating_sweeps.warnings(analysis.findings, config),
+        warnings=sweep_warnings(analysis.findings, config),
     )
 
 
@@ -139,7 +149,7 @@ def _sentence(found: Mapping[str, Any], config: BetaPredictionConfig) -> str:
 def _panel(sweep: Sweep) -> Curves:
     title, series = sweep.dataset, [rmse_series("fixed rate", sweep.baseline)]
     if sweep.predictions:
-        best = rating_sweeps.best_prediction(sweep.predictions)
+        best = best_prediction(sweep.predictions)
         title = f"{title}, beta = {best.beta:.3f} from {best.train}"
         series.append(rmse_series("predicted beta", best.curve))
     return Curves(title, "epoch", "held-out RMSE", series)

@@ -6,19 +6,28 @@ from typing import Any
 
 import pyarrow as pa
 
-from recsys_jax.mf.lines import fit_line
+from recsys_jax.mf.curves import fit_line
 from recsys_jax.mf.settings import SweepOptions
 from recsys_jax.report.result import Curves, Presentation, Series, Table
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies.ratings import rating_repeats, rating_sets, rating_sweeps
-from recsys_jax.studies.ratings.rating_repeats import over_repeats, shown
-from recsys_jax.studies.ratings.rating_sets import RatingSet
-from recsys_jax.studies.ratings.rating_sweeps import Key, Sweep
+from recsys_jax.studies.ratings.sets import RatingSet, data_summary, prepare_sets, warn_of_data
+from recsys_jax.studies.ratings.sweeps import (
+    LANE_COLUMNS,
+    Key,
+    Sweep,
+    figure,
+    over_repeats,
+    protocol_notes,
+    read_sweeps,
+    shown,
+    sweep_cells,
+    sweep_warnings,
+)
 from recsys_jax.studies.study import Analysis, Study
 
-_SCHEMA = pa.schema({"dataset": pa.string(), **rating_sweeps.LANE_COLUMNS})
+_SCHEMA = pa.schema({"dataset": pa.string(), **LANE_COLUMNS})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,21 +36,21 @@ class BetaSweepConfig(SweepOptions):
 
 
 def plan(config: BetaSweepConfig, sets: Sequence[RatingSet], run: Run) -> dict[Key, Cell]:
-    rating_sets.warn_of_data(sets, run)
-    return rating_sweeps.sweep_cells(config, sets)
+    warn_of_data(sets, run)
+    return sweep_cells(config, sets)
 
 
 def analyse(
     config: BetaSweepConfig, sets: Sequence[RatingSet], outcomes: Mapping[Key, Outcome]
 ) -> Analysis[list[Sweep]]:
-    sweeps = rating_sweeps.read_sweeps(config, outcomes)
+    sweeps = read_sweeps(config, outcomes)
     rows = [{"dataset": s.dataset, **s.row(*lane)} for s in sweeps for lane in s.curves.items()]
     findings = over_repeats(map(_findings, sweeps), "dataset")
     for found, rated in zip(findings, sets, strict=True):
         found |= {key: value for key, value in rated.data.summary().items() if key != "name"}
     pooled = fit_line([point for sweep in sweeps for point in sweep.points])
     summary = {
-        "data": rating_sets.data_summary(sets),
+        "data": data_summary(sets),
         "datasets": findings,
         "pooled_line": pooled._asdict() if pooled else None,
     }
@@ -100,9 +109,9 @@ def present(
             Table("Data sets (Table I)", sizes),
             Table("Reduction against beta (Table II)", lines),
         ],
-        figures=[rating_repeats.figure("reduction_by_beta", caption, panels)],
-        notes=rating_repeats.notes(config),
-        warnings=rating_sweeps.warnings(analysis.findings, config),
+        figures=[figure("reduction_by_beta", caption, panels)],
+        notes=protocol_notes(config),
+        warnings=sweep_warnings(analysis.findings, config),
     )
 
 
@@ -138,7 +147,7 @@ STUDY = Study(
     "beta_sweep",
     "Epochs that a larger first learning rate saves in matrix factorisation.",
     BetaSweepConfig,
-    rating_sets.prepare_sets,
+    prepare_sets,
     plan,
     analyse,
     present,

@@ -3,16 +3,22 @@ from typing import Any
 
 import numpy as np
 
+from recsys_jax.mf.curves import DIVERGED, EPOCH_LIMIT, TARGET_MARGIN
 from recsys_jax.mf.folds import Scale
-from recsys_jax.mf.stopping import DIVERGED, EPOCH_LIMIT, TARGET_MARGIN
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
-from recsys_jax.studies.ratings.factorize.config import FactorizeConfig, Split
-from recsys_jax.studies.ratings.factorize.plan import PENALTIES, Choice
-from recsys_jax.studies.ratings.rating_repeats import rmse_series
+from recsys_jax.studies.ratings.factorize.plan import (
+    PENALTIES,
+    ChosenLane,
+    FactorizeConfig,
+    RatingSplit,
+)
+from recsys_jax.studies.ratings.sweeps import rmse_series
 from recsys_jax.studies.study import Analysis
 
 
-def present(config: FactorizeConfig, split: Split, analysis: Analysis[Choice]) -> Presentation:
+def present(
+    config: FactorizeConfig, split: RatingSplit, analysis: Analysis[ChosenLane]
+) -> Presentation:
     summary, choice, scale = analysis.summary, analysis.findings, analysis.model.scale
     curve, test = choice.curves[choice.lane], summary.get("test")
     on_tenth = [
@@ -76,7 +82,7 @@ def _answer(config: FactorizeConfig, summary: Mapping[str, Any], scale: Scale) -
     yield f"The model {model if epochs else 'is the biases alone'}. On the tenth it had {score}."
 
 
-def _fit_warnings(config: FactorizeConfig, analysis: Analysis[Choice]) -> Iterator[str]:
+def _fit_warnings(config: FactorizeConfig, analysis: Analysis[ChosenLane]) -> Iterator[str]:
     summary, choice, model = analysis.summary, analysis.findings, analysis.model
     curve, gain = choice.curves[choice.lane], summary["rmse_of_biases"] - summary["rmse"]
     if summary["rmse"] > summary["rmse_of_mean"] - TARGET_MARGIN:
@@ -107,7 +113,7 @@ def _fit_warnings(config: FactorizeConfig, analysis: Analysis[Choice]) -> Iterat
         )
 
 
-def _test_warnings(split: Split, test: Mapping[str, Any]) -> Iterator[str]:
+def _test_warnings(split: RatingSplit, test: Mapping[str, Any]) -> Iterator[str]:
     if split.test is not None and split.test.warnings != split.given.warnings:
         yield from split.test.warnings
     of_all = f"of {test['ratings']:,} test ratings"

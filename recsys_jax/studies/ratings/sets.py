@@ -1,19 +1,22 @@
-"""The data sets of a rating study: reading them, checking them and warning of them."""
+"""The data sets of a rating study, and the cell that trains some lanes on one of them."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from recsys_jax import devices
 from recsys_jax.datasets.checks import rating_warnings
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.simulated_ratings import simulated_rating_sets
-from recsys_jax.mf import memory
-from recsys_jax.mf.folds import check_ratings
-from recsys_jax.mf.settings import FactorOptions, SweepOptions
+from recsys_jax.mf.curves import Curve, curves
+from recsys_jax.mf.folds import check_ratings, make_folds
+from recsys_jax.mf.settings import FactorOptions, Footprint, SweepOptions, footprint, lane_groups
+from recsys_jax.monitor import Monitor
 from recsys_jax.readers.loading import load_ratings
 from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.runs.cell import Cell
+from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
 from recsys_jax.studies.study import Inputs
@@ -37,11 +40,11 @@ class RatingSet:
     def fingerprint(self) -> str:
         return self.data.fingerprint()
 
-    def footprint(self, options: FactorOptions, folds: int, method: str) -> memory.Footprint:
+    def footprint(self, options: FactorOptions, folds: int, method: str) -> Footprint:
         from recsys_jax.mf.methods import BY_NAME
 
         rows = len(self.data.user_vocabulary) + len(self.data.item_vocabulary)
-        return memory.footprint(len(self.data), rows, folds, BY_NAME[method].arrays, options)
+        return footprint(len(self.data), rows, folds, BY_NAME[method].arrays, options)
 
     def require_memory(self, options: FactorOptions, folds: int, method: str) -> None:
         cures = ["fewer --factors", "less data"] + ["fewer --folds"] * (folds > 2)
@@ -101,3 +104,47 @@ def data_summary(sets: Sequence[RatingSet]) -> dict[str, Any]:
     each = [rated.data.summary() for rated in sets]
     totals = {key: sum(one[key] for one in each) for key in ("ratings", "users", "items")}
     return {"simulated": any(one["simulated"] for one in each), **totals}
+
+
+def identity(rated: RatingSet, options: FactorOptions, **more: Any) -> dict[str, Any]:
+    """The engine is left out, since every stored cell records its own."""
+    names = {field.name for field in dataclasses.fields(FactorOptions)} - {"engine"}
+    return {
+        "ratings": rated.fingerprint,
+        **{name: getattr(options, name) for name in names},
+        **more,
+    }
+
+
+def bytes_needed(
+    rated: RatingSet, options: FactorOptions, folds: int, method: str, lanes: int
+) -> float:
+    needs = rated.footprint(options, folds, method)
+    return needs.total(lane_groups(lanes, needs, options.chosen_engine().name)[0])
+
+
+def lanes_cell(
+    rated: RatingSet, config: SweepOptions, repeat: int, method: str, betas: Iterable[float]
+) -> Cell:
+    """Its outcome is a `training.Log`, with the `betas` of its lanes."""
+    config, betas = dataclasses.replace(config, seed=config.seed + repeat), sorted(set(betas))
+
+    def compute(monitor: Monitor) -> Outcome:
+        from recsys_jax.mf.methods import BY_NAME
+        from recsys_jax.mf.training import train
+
+        folds = make_folds(rated.data, config.folds, config.seed)
+        lanes = [config.lane(beta) for beta in betas]
+        return {**train(folds, BY_NAME[method], lanes, config, monitor), "betas": betas}
+
+    return Cell(
+        identity(rated, config, method=method, folds=config.folds, betas=betas),
+        compute,
+        cost=len(rated.data) * (len(betas) + 4),
+        memory=bytes_needed(rated, config, config.folds, method, len(betas)),
+    )
+
+
+def curves_by_beta(outcome: Outcome, config: SweepOptions) -> dict[float, Curve]:
+    found = curves(outcome, config.max_epochs, config.stop_tolerance)
+    return dict(zip(outcome["betas"], found, strict=True))

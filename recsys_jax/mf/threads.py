@@ -14,12 +14,12 @@ import numpy as np
 
 from recsys_jax import devices
 from recsys_jax.mf import driver
-from recsys_jax.mf.cpu.native import in_huge_pages
+from recsys_jax.mf.cpu import in_huge_pages
 from recsys_jax.mf.folds import Folds
-from recsys_jax.mf.memory import cpu_width
 from recsys_jax.mf.methods import Method
 from recsys_jax.mf.model import Factors
 from recsys_jax.mf.ratings import Ratings, Triples, in_order
+from recsys_jax.mf.settings import cpu_width
 
 # An epoch runs in stretches, so that two cores can share five folds evenly.
 _STRETCHES = 4

@@ -1,20 +1,20 @@
-"""Sweeps over beta, their lines, and the betas that one data set's line predicts for another."""
+"""Sweeps over beta, the betas that one data set's line predicts for another, and their repeats."""
 
 import dataclasses
 import functools
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from recsys_jax.mf.lines import Line, fit_line
+from recsys_jax.mf.curves import CONVERGED, DIVERGED, EPOCH_LIMIT, Curve, Line, fit_line
 from recsys_jax.mf.settings import PredictionOptions, SweepOptions
-from recsys_jax.mf.stopping import CONVERGED, DIVERGED, EPOCH_LIMIT, Curve
+from recsys_jax.report.result import Curves, Figure, Series
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies.ratings.rating_cells import curves_by_beta, lanes_cell
-from recsys_jax.studies.ratings.rating_sets import RatingSet
+from recsys_jax.studies.ratings.sets import RatingSet, curves_by_beta, lanes_cell
 
 LANE_COLUMNS = {
     "beta": pa.float64(),
@@ -143,18 +143,18 @@ def best_prediction(predictions: Sequence[Prediction]) -> Prediction:
     return min(predictions, key=rank)
 
 
-def warnings(sweeps: Iterable[Sweep], config: SweepOptions) -> list[str]:
+def sweep_warnings(sweeps: Iterable[Sweep], config: SweepOptions) -> list[str]:
     found = []
     for sweep in sweeps:
         name = sweep.dataset + f" (repeat {sweep.repeat})" * (config.repeats > 1)
-        found += _sweep_warnings(name, sweep, config)
+        found += _warnings_of(name, sweep, config)
         if isinstance(config, PredictionOptions) and not sweep.predicts:
             why = f"its slope is {sweep.line.slope:.2f}" if sweep.line else "it has no line"
             found.append(f"{name} is left out as a predictor, because {why}.")
     return found
 
 
-def _sweep_warnings(name: str, sweep: Sweep, config: SweepOptions) -> list[str]:
+def _warnings_of(name: str, sweep: Sweep, config: SweepOptions) -> list[str]:
     if sweep.baseline.status == DIVERGED:
         return [f"On {name} the fixed rate diverged, so there are no reductions. Lower --alpha."]
     if sweep.baseline.status == EPOCH_LIMIT:
@@ -172,3 +172,60 @@ def _sweep_warnings(name: str, sweep: Sweep, config: SweepOptions) -> list[str]:
         if betas := [f"{b:g}" for b, curve in sweep.curves.items() if curve.status == status]:
             found.append(f"On {name}, beta = {', '.join(betas)} {words}, and is not in the line.")
     return found
+
+
+def over_repeats(rows: Iterable[Mapping[str, Any]], *by: str) -> list[dict[str, Any]]:
+    """One row for those that agree in `by`: numbers as their mean, and differing words as a list.
+
+    `spread` has the standard deviation of each number that more than one repeat gave.
+    """
+    groups: dict[tuple, list[Mapping[str, Any]]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[name] for name in by), []).append(row)
+    return [_merged(group) for group in groups.values()]
+
+
+def _merged(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    merged, spread = {}, {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row[name] for row in rows if row.get(name) is not None]
+        if len(values) < 2:
+            merged[name] = values[0] if values else None
+        elif isinstance(values[0], str):
+            merged[name] = ", ".join(dict.fromkeys(values))
+        else:
+            merged[name], spread[name] = (
+                statistics.fmean(values),
+                statistics.stdev(map(float, values)),
+            )
+    return merged | {"spread": spread}
+
+
+def shown(found: Mapping[str, Any], name: str, form: str | None = None) -> str | None:
+    """A figure of `over_repeats` with its spread. Without `form` it is a count: `21.3 +- 0.6`."""
+    numbers = [n for n in (found.get(name), found["spread"].get(name)) if n is not None]
+    return " +- ".join(f"{n:{form}}" if form else f"{round(n, 1):g}" for n in numbers) or None
+
+
+def rmse_series(label: str, curve: Curve) -> Series:
+    return Series(label, range(1, len(curve.rmse) + 1), curve.rmse.tolist())
+
+
+def figure(name: str, caption: str, panels: Sequence[Curves]) -> Figure:
+    return Figure(name, caption, panels, columns=2 if len(panels) == 4 else 3)
+
+
+def protocol_notes(config: SweepOptions) -> list[str]:
+    found = [
+        "As in the paper, the same held-out folds both stop the training and score it. "
+        "RMSE is on ratings mapped onto [1, 5]."
+    ]
+    if config.biases:
+        found.append("The model has a bias for each user and item, which the paper's has not.")
+    if config.repeats == 1:
+        return [*found, "The epochs vary with the seed. --repeats=5 shows by how much."]
+    return [
+        *found,
+        f"A figure is the mean of {config.repeats} repeats +- their standard deviation, without "
+        "those that have none. Curves by epoch are those of the first repeat.",
+    ]

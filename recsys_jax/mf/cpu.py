@@ -4,9 +4,14 @@ Two habits make XLA compile it well. Every array ends in an axis of length 1, si
 the innermost loop into scalars, and vectorises the one around it. And whatever a step computes
 is written into a scratch array, at an index that XLA cannot know: it is then computed once, and
 before the tables change, so that they are updated in place.
+
+Each gives the result of the plain form, to rounding. `as_one_call` is all that `mf` uses of JAX's
+and XLA's internals. Without them it is slower, but still right.
 """
 
+import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +21,103 @@ import numpy as np
 from jax import lax
 
 from recsys_jax.mf import model
-from recsys_jax.mf.cpu import native
 from recsys_jax.mf.model import Factors, Side, Sum
 from recsys_jax.mf.ratings import Ratings
 from recsys_jax.mf.rules import SGD, Rule
+from recsys_jax.mf.settings import cpu_groups, cpu_width
+
+try:
+    from jax.experimental.xla_metadata import set_xla_metadata
+except ImportError:
+    set_xla_metadata = None  # type: ignore[assignment]
+
+_HUGE_PAGE_BYTES, _MADV_COLLAPSE = 2**21, 25
+
+
+def as_one_call(function: Callable) -> Callable:
+    """Compiles `function` to one native routine.
+
+    Otherwise XLA's runtime dispatches every operation of every step, at several times the cost
+    of the arithmetic. The attributes are those that XLA puts on loops that it finds small.
+    """
+
+    @functools.wraps(function)
+    def marked(*arrays: Any, **settings: Any) -> Any:
+        result = jax.jit(functools.partial(function, **settings))(*arrays)
+        return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+
+    return marked
+
+
+def in_huge_pages(tables: Any) -> Any:
+    """Asks Linux to back the arrays with 2 MB pages, and returns them unchanged.
+
+    With small pages nearly every rating's rows miss the address cache. It is only advice, so a
+    kernel that declines it (before 6.1) is no error.
+    """
+    for table in jax.tree.leaves(jax.block_until_ready(tables)):
+        address = getattr(table, "unsafe_buffer_pointer", None)
+        if address and sys.platform == "linux" and table.nbytes >= _HUGE_PAGE_BYTES:
+            before = address() % _HUGE_PAGE_BYTES
+            length = before + table.nbytes + -(before + table.nbytes) % _HUGE_PAGE_BYTES
+            start = ctypes.c_void_p(address() - before)
+            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(length), _MADV_COLLAPSE)
+    return tables
+
+
+def overriding(plain: Callable, kernel: Callable) -> Any:
+    """`plain(ratings, *arrays)`, computed by `kernel`, where every array has lanes too.
+
+    A `vmap` becomes lanes: a last axis, along which the CPU's vectors run. JAX's own batching would
+    put a model's rows far from the next model's, and gather them. Derivatives are those of `plain`.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def in_lanes(ratings: Any, *arrays: Any) -> Any:
+        results, start = [], 0
+        for size in cpu_groups(jax.tree.leaves(arrays)[0].shape[-1]):
+            group = jax.tree.map(lambda a, at=start, n=size: _widened(a[..., at : at + n]), arrays)
+            results.append(jax.tree.map(lambda a, n=size: a[..., :n], kernel(ratings, *group)))
+            start += size
+        return jax.tree.map(lambda *groups: jnp.concatenate(groups, axis=-1), *results)
+
+    @jax.custom_batching.custom_vmap
+    def one_model(ratings: Any, *arrays: Any) -> Any:
+        result = in_lanes(ratings, *jax.tree.map(lambda a: a[..., None], arrays))
+        return jax.tree.map(lambda a: a[..., 0], result)
+
+    def in_two_axes(ratings: Any, *arrays: Any) -> Any:
+        """For a `vmap` around another."""
+        axes = jax.tree.leaves(arrays)[0].shape[-2:]
+        result = in_lanes(ratings, *jax.tree.map(lambda a: lax.collapse(a, a.ndim - 2), arrays))
+        return jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *axes), result)
+
+    one_model.def_vmap(functools.partial(_batched, one_model, in_lanes))
+    in_lanes.def_vmap(functools.partial(_batched, in_lanes, in_two_axes))
+    differentiable = jax.custom_jvp(lambda *arguments: one_model(*arguments))
+    differentiable.defjvp(functools.partial(jax.jvp, plain))
+    return differentiable
+
+
+def _batched(
+    single: Callable, with_last_axis: Callable, size: int, mapped: list, *arguments: Any
+) -> tuple[Any, Any]:
+    def full(is_mapped: bool, array: jax.Array) -> jax.Array:
+        return array if is_mapped else jnp.broadcast_to(array, (size, *array.shape))
+
+    ratings, *arrays = jax.tree.map(full, tuple(mapped), arguments)
+    if any(mapped[0]):  # Models that read different ratings have nothing to share.
+        result = lax.map(lambda one: single(*one), (ratings, *arrays))
+    else:
+        last = jax.tree.map(lambda a: jnp.moveaxis(a, 0, -1), arrays)
+        result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), with_last_axis(arguments[0], *last))
+    return result, jax.tree.map(lambda _: True, result)
+
+
+def _widened(array: jax.Array) -> jax.Array:
+    spare = cpu_width(array.shape[-1]) - array.shape[-1]
+    return jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, spare)]) if spare else array
+
 
 _BLOCK = 32
 # Larger tables miss the caches, so a block's rows are fetched together before they are used.
@@ -30,7 +128,7 @@ _NUMBERS_A_CACHE_LINE, _MOST_LINES = 16, 16
 def suit(factors: Factors, ratings: Ratings) -> bool:
     # The index into an array of one row is never read: see `_with_unit_axis`.
     roomy = min(len(factors.users), len(factors.items), len(ratings.users)) > 1
-    return ratings.users.ndim == 1 and roomy and native.available()
+    return ratings.users.ndim == 1 and roomy and set_xla_metadata is not None
 
 
 def _with_unit_axis(loop: Callable) -> Callable:
@@ -38,7 +136,7 @@ def _with_unit_axis(loop: Callable) -> Callable:
     def call(ratings: Ratings, *arrays: Any, **settings: Any) -> Any:
         arrays = jax.tree.map(lambda array: array[..., None], arrays)
         # XLA aborts on a routine that does not read one of its arguments.
-        result = native.as_one_call(loop)(ratings._replace(rows=None), *arrays, **settings)
+        result = as_one_call(loop)(ratings._replace(rows=None), *arrays, **settings)
         return jax.tree.map(lambda array: array[..., 0], result)
 
     return call
@@ -55,7 +153,7 @@ def epoch(
     rule: Rule,
     watch: bool,
 ) -> tuple[Factors, jax.Array]:
-    """`plain.epoch`. Without `watch`, the errors are not summed."""
+    """`model.plain_epoch`. Without `watch`, the errors are not summed."""
 
     def step(position: jax.Array, tables: tuple[Side, Side], scratch: dict) -> tuple:
         *places, value = _rating(ratings, position)
@@ -72,7 +170,7 @@ def epoch(
 
 @_with_unit_axis
 def squares(ratings: Ratings, factors: Factors, low: jax.Array, high: jax.Array) -> jax.Array:
-    """`plain.squares`."""
+    """`model.plain_squares`."""
 
     def step(position: jax.Array, tables: tuple[Side, Side], scratch: dict) -> tuple:
         *places, value = _rating(ratings, position)
@@ -96,7 +194,7 @@ def _each_rating(step: Callable, ratings: Ratings, tables: Any, lanes: jax.Array
             return touched + model.add_up(map(_touch, tables, _rating(ratings, position)[:2]))
 
         # On jax 0.12.2 a loop becomes one routine only if its step has no operations side by side.
-        @native.as_one_call
+        @as_one_call
         def run_step(position: jax.Array, carry: tuple) -> tuple:
             tables, scratch, square = step(position, *carry[:2])
             squares = carry[2] if square is None else _write(carry[2], square, position % _BLOCK)
