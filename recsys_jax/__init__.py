@@ -7,71 +7,11 @@ The public API is the names in `__all__`, here and in `recsys_jax.nextitem` and 
 All other modules are private, and may change.
 """
 
-from typing import TYPE_CHECKING, Any
+import time
 
-from recsys_jax import import_time as import_time
+import lazy_loader
 
-__all__ = [
-    "AdaptiveRatesConfig",
-    "BenchmarkConfig",
-    "BetaPredictionConfig",
-    "BetaSweepConfig",
-    "DescribeConfig",
-    "EvaluateConfig",
-    "FactorizeConfig",
-    "InputError",
-    "MinimizeConfig",
-    "NextItemModel",
-    "RatingModel",
-    "ReadOptions",
-    "Result",
-    "RetentionConfig",
-    "SaturationConfig",
-    "SimilarityConfig",
-    "SufficiencyConfig",
-    "TrainConfig",
-    "TransferConfig",
-    "UnknownItemsWarning",
-    "adaptive_rates",
-    "benchmark",
-    "beta_prediction",
-    "beta_sweep",
-    "custom_model",
-    "describe",
-    "evaluate",
-    "factorize",
-    "load_model",
-    "load_ratings",
-    "load_sessions",
-    "minimize",
-    "network_model",
-    "retention",
-    "saturation",
-    "similarity",
-    "sufficiency",
-    "train",
-    "transfer",
-]
+IMPORTED_AT = time.time()  # Source that was edited later may not be what is running.
 
-if TYPE_CHECKING:
-    from recsys_jax.public import *  # noqa: F403
-else:
-
-    def __getattr__(name: str) -> Any:
-        """Imports on first use, so that a command loads only what it needs."""
-        if name == "nextitem":
-            import recsys_jax.nextitem
-
-            return recsys_jax.nextitem
-        if name == "mf":
-            import recsys_jax.mf
-
-            return recsys_jax.mf
-        if name not in __all__:
-            raise AttributeError(f"module 'recsys_jax' has no attribute {name!r}")
-        from recsys_jax import public
-
-        return getattr(public, name)
-
-    def __dir__() -> list[str]:
-        return __all__
+# `__init__.pyi` lists the names. Each is imported on first use, so a command loads what it needs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,17 +3,20 @@
 import csv
 import dataclasses
 import io
+import json
 import os
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from recsys_jax import devices, files
-from recsys_jax.engines import EngineChoice
-from recsys_jax.errors import InputError
+from recsys_jax.datasets.ratings import RatingData
+from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.engines import Engine, EngineChoice
+from recsys_jax.errors import InputError, listed
 from recsys_jax.guard import Guard
-from recsys_jax.options import Options, settings_of
+from recsys_jax.options import Options, changed_in, given_in, settings_of
 from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.output import check_result, write_result
@@ -24,10 +27,7 @@ from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
 from recsys_jax.studies.study import Inputs, Study
 
-_OTHER_INPUTS = (
-    "test_data",
-    "opt_out",
-)  # Settings that name a file to read.
+_OTHER_INPUTS = ("test_data", "opt_out")  # Settings that name a file to read.
 
 
 def execute(
@@ -42,52 +42,48 @@ def execute(
     recompute: bool = False,
 ) -> Result:
     """Without `out`, a folder named after the settings is made in `default_parent`, if any."""
-    if len(sources) > 1 and not study.several_data_sets:
-        raise InputError(f"`{study.name}` takes one --data, not {len(sources)}.")
     cluster = Cluster()
     with cluster.reporting_failure():
+        _check_sources(study, config, sources, reading)
+        given = given_in(config)
+        request = digest({k: v for k, v in settings_of(config).items() if k in given})
+        if out is None and default_parent and not (sources or overwrite or changed_in(reading)):
+            # The size of simulated data depends on the device, and so does the folder's name.
+            out = run_folder.unfinished(default_parent, study.name, request)
+        kept: dict[str, Any] = {}
+        if out and study.trains and not overwrite:
+            config, kept = _as_begun(config, run_folder.recorded_settings(out, study.name))
         engine = config.chosen_engine() if isinstance(config, EngineChoice) else None
-        others = [getattr(config, name, None) for name in _OTHER_INPUTS]
-        guard = Guard.of([*sources, *others], overwrite)
+        guard = Guard.of([*sources, *_other_inputs(config)], overwrite)
         if out is not None:
             run_folder.spare_inputs(out, guard)
-        kept = run_folder.kept_defaults(out, study.name) if out and not overwrite else {}
-        if sources or not study.trains:
-            kept.pop("scale", None)
-        given = _given(config)
-        taken = {name: kept[name] for name in settings_of(config) if name in kept.keys() - given}
-        inputs = study.prepare(dataclasses.replace(config, **taken), sources, reading)
-        settings = settings_of(inputs.config)
+        going_on = (
+            f"The run in {out} goes on as it began, so it keeps {shlex.join(_flags(kept))}. For a "
+            "new run, give --overwrite or another --out."
+        )
+        try:
+            inputs = study.prepare(config, sources, reading)
+        except InputError as error:
+            if not kept:
+                raise
+            raise InputError(f"{error} {going_on}") from error
         if out is None and default_parent is not None:
-            name = (
-                files.safe_name(inputs.label),
-                digest(run_folder.identity(settings), inputs.fingerprint)[:8],
-            )
-            out = default_parent / "-".join([study.name, *name])
+            out = default_parent / _folder_name(study, inputs)
             run_folder.spare_inputs(out, guard)
         if study.check_writes:
             study.check_writes(inputs.config, inputs.data, out, guard)
         run = Run(out, cells_at_once, engine, recompute)
+        if study.trains:
+            run.say(_device_line(engine))
         if out is None or not cluster.leads:
             return _run(study, inputs, run)
-        record = {
-            "study": study.name,
-            "config": settings,
-            "reading": settings_of(reading),
-            "data_fingerprint": inputs.fingerprint,
-            "command": _command(study, inputs.config, sources, reading),
-            "report_command": _command(study, inputs.config, sources, _without_ids(reading)),
-            "engine": engine and engine._asdict(),
-            "devices": devices.describe_devices(),
-        } | ({"kept_defaults": kept} if kept else {})
+        record = _record(study, inputs, sources, reading, engine)
+        record |= {} if sources or changed_in(reading) else {"request": request}
         with run_folder.locked(out):
-            run_folder.claim(out, record, guard, replace_own=not study.trains, given=given)
-            if taken:
-                flags = " ".join(f"--{name}={value}" for name, value in taken.items())
-                run.say(
-                    f"Version 0.1 began this run, so it keeps {flags}. For the present defaults, "
-                    "give --overwrite or another --out."
-                )
+            chosen = given & changed_in(config).keys()
+            run_folder.claim(out, record, guard, replace_own=not study.trains, given=chosen)
+            if kept:
+                run.say(going_on)
             result = dataclasses.replace(_run(study, inputs, run), folder=out)
             check_result(result, out, guard)
             run_folder.write_manifest(out, record)
@@ -95,10 +91,72 @@ def execute(
         return result
 
 
-def _given(config: Options) -> set[str]:
-    """The settings that differ from their defaults."""
-    values = settings_of(config)
-    return {one.name for one in dataclasses.fields(config) if values[one.name] != one.default}
+def _check_sources(
+    study: Study, config: Options, sources: Sequence[Any], reading: ReadOptions
+) -> None:
+    if len(sources) > 1 and not study.several_data_sets:
+        raise InputError(f"`{study.name}` takes one --data, not {len(sources)}.")
+    # Only the length of sessions can still be cut. The rest may be meant for another file.
+    unused = [name for name in changed_in(reading) if name != "max_length"]
+    if not unused or any(isinstance(one, str | os.PathLike) for one in _other_inputs(config)):
+        return
+    if not sources:
+        raise InputError(f"--{unused[0]} says how to read --data, and there is none. Give --data.")
+    if any(isinstance(source, SessionData | RatingData) for source in sources):
+        raise InputError(
+            f"The data is already loaded, so `reading=` with {listed(unused)} would have no "
+            "effect. Give it to load_sessions or load_ratings, or give the file in place of the "
+            "loaded data."
+        )
+
+
+def _other_inputs(config: Options) -> list[Any]:
+    return [getattr(config, name, None) for name in _OTHER_INPUTS]
+
+
+def _as_begun(config: Options, recorded: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
+    """`config` with the recorded value of each setting that the user left out, and those values."""
+    now = json.loads(json.dumps(settings_of(config)))
+    left_out = [name for name in now if name in recorded and name not in given_in(config)]
+    kept = {name: recorded[name] for name in left_out if recorded[name] != now[name]}
+    try:
+        return dataclasses.replace(config, **kept), kept
+    except InputError:  # Such as a model of the user's own. Claiming the folder names what differs.
+        return config, {}
+
+
+def _folder_name(study: Study, inputs: Inputs) -> str:
+    settings = run_folder.identity(settings_of(inputs.config))
+    return (
+        f"{study.name}-{files.safe_name(inputs.label)}-{digest(settings, inputs.fingerprint)[:8]}"
+    )
+
+
+def _device_line(engine: Engine | None) -> str:
+    how = engine._asdict() if engine else {}
+    words = (f"{'engine' if name == 'name' else name} {value}" for name, value in how.items())
+    return f"Device: {', '.join([devices.counted_devices(), *words])}."
+
+
+def _record(
+    study: Study,
+    inputs: Inputs,
+    sources: Sequence[Any],
+    reading: ReadOptions,
+    engine: Engine | None,
+) -> dict[str, Any]:
+    """What run.json says of a run."""
+    return {
+        "study": study.name,
+        "config": settings_of(inputs.config),
+        "reading": settings_of(reading),
+        "data_fingerprint": inputs.fingerprint,
+        "command": _command(study, inputs.config, sources, reading),
+        "report_command": _command(study, inputs.config, sources, _without_ids(reading)),
+        "engine": engine and engine._asdict(),
+        # To ask JAX for its devices is to take them.
+        "devices": devices.describe_devices() if study.trains else [devices.describe_host()],
+    }
 
 
 def _run(study: Study, inputs: Inputs, run: Run) -> Result:
@@ -112,13 +170,14 @@ def _command(study: Study, config: Options, sources: Sequence[Any], reading: Rea
     """The command line that gives the same result."""
     paths = [str(s) if isinstance(s, str | os.PathLike) else "YOUR_FILE" for s in sources]
     words = ["recsys-jax", study.name, *(f"--data={path}" for path in paths)]
-    for options in (config, reading):
-        values = settings_of(options)
-        for field in dataclasses.fields(options):
-            if (value := values[field.name]) != field.default:
-                text = _comma_list(value) if isinstance(value, tuple) else value
-                words.append(f"--{field.name}={text}")
-    return shlex.join(words)
+    return shlex.join([*words, *_flags(changed_in(config)), *_flags(changed_in(reading))])
+
+
+def _flags(settings: Mapping[str, Any]) -> list[str]:
+    return [
+        f"--{name}={_comma_list(value) if isinstance(value, tuple | list) else value}"
+        for name, value in settings.items()
+    ]
 
 
 def _without_ids(reading: ReadOptions) -> ReadOptions:

@@ -1,8 +1,15 @@
-"""The cores, devices and memory that a run can use. JAX is imported only when it is asked."""
+"""The cores, devices and memory that a run can use. JAX is imported only when it is asked.
 
+The *host* is the machine's CPU and its memory. The *device* is what JAX computes on: an
+accelerator if there is one, and else that same CPU.
+"""
+
+import collections
 import contextlib
 import math
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +21,19 @@ from recsys_jax.errors import InputError
 WIDE_CPU_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 """Options for `jax.jit`. Without them XLA uses only half of an AVX-512 register."""
 
+# How libtpu says that another process holds it, which differs between its versions and the chips.
+_TPU_IS_HELD = "already in use|Device or resource busy|multi-process lockfile"
 
-def configure_process(cache: Path | None = None) -> None:
-    """Settings for a process that is ours alone. Call it before JAX first computes."""
+
+def configure_process(cache: Path | None = None, on_host: bool = False) -> None:
+    """Settings for a process that is ours alone. Call it before JAX first computes.
+
+    With `on_host`, JAX keeps to the CPU, and leaves the accelerator to other processes.
+    """
     import jax
 
+    if on_host:
+        jax.config.update("jax_platforms", "cpu")
     # Each worker thread then runs its own cell, instead of queueing behind the others.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if cache and jax.config.values["jax_compilation_cache_dir"] is None:
@@ -29,10 +44,49 @@ def configure_process(cache: Path | None = None) -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def on_cpu() -> bool:
+def local_devices() -> list[Any]:
+    """This process's devices. The first call takes them, and a TPU then stays taken."""
     import jax
 
-    return jax.default_backend() == "cpu"
+    try:
+        return jax.local_devices()
+    except RuntimeError as error:
+        if not (failed := re.match(r"Unable to initialize backend '(\w+)': (.*)", str(error))):
+            raise
+        # JAX's own advice, in brackets, would fall back to the CPU without a word.
+        reason = re.sub(r" \((set|you may need) .*", "", failed[2]).rstrip(".")
+        if failed[1] == "tpu" and re.search(_TPU_IS_HELD, str(error)):
+            raise InputError(
+                f"Another process holds the TPU, and only one can ({reason}). In a notebook, that "
+                "is the notebook itself, once a cell has used JAX: restart its session and run "
+                "this command first, or call the study from Python there. Elsewhere, end the "
+                "other process. To use the CPU instead, set JAX_PLATFORMS=cpu."
+            ) from None
+        raise InputError(
+            f"JAX cannot start its {failed[1]} backend ({reason}). Put that right, or set "
+            "JAX_PLATFORMS=cpu to use the CPU instead."
+        ) from None
+
+
+def on_cpu() -> bool:
+    """Whether this thread computes on a CPU, as it does within `using_host`."""
+    import jax
+
+    chosen = jax.config.jax_default_device or local_devices()[0]  # type: ignore[attr-defined]
+    return getattr(chosen, "platform", chosen) == "cpu"
+
+
+@contextlib.contextmanager
+def using_host() -> Iterator[None]:
+    """JAX computes on the CPU in this thread, unless JAX_PLATFORMS leaves the CPU out."""
+    import jax
+
+    cpu = None
+    if not on_cpu():
+        with contextlib.suppress(RuntimeError):
+            cpu = jax.local_devices(backend="cpu")[0]
+    with jax.default_device(cpu) if cpu else contextlib.nullcontext():
+        yield
 
 
 def cpu_cores() -> int:
@@ -41,44 +95,42 @@ def cpu_cores() -> int:
     return math.ceil(min(cores or 1, proclimits.get_cpu_limit() or math.inf))
 
 
-def worker_devices() -> list[Any]:
-    """The device of each worker thread: one worker a device, or one a core on a lone CPU."""
-    import jax
-
-    devices = jax.local_devices()
-    return devices * cpu_cores() if on_cpu() and len(devices) == 1 else devices
+def describe_host() -> str:
+    return f"cpu ({cpu_cores()} {'core' if cpu_cores() == 1 else 'cores'})"
 
 
 def describe_devices() -> list[str]:
+    """Of every process in a cluster."""
     import jax
 
     if on_cpu() and jax.device_count() == 1:
-        return [f"cpu ({cpu_cores()} cores)"]
+        return [describe_host()]
     return [f"{device.platform} ({device.device_kind})" for device in jax.devices()]
 
 
+def counted_devices() -> str:
+    counts = collections.Counter(describe_devices())
+    return ", ".join(f"{count} x {name}" for name, count in counts.items())
+
+
 def memory_bytes() -> int:
-    """The memory of one accelerator, or on a CPU of the machine or its container."""
-    import jax
+    """The memory of what this thread computes on: one accelerator, or the host."""
+    stats = None if on_cpu() else local_devices()[0].memory_stats()
+    return (stats or {}).get("bytes_limit") or host_memory_bytes()
 
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    if limit:
-        return limit
+
+def host_memory_bytes() -> int:
+    """The machine's, or less under a container's limit, `ulimit -v` or `ulimit -d`."""
     container = proclimits.get_memory_budget()
-    total = container.limit if container else psutil.virtual_memory().total
-    return min(total, process_memory_limit() or total)
+    limits = [container.limit if container else psutil.virtual_memory().total]
+    if hasattr(psutil, "RLIMIT_AS"):
+        kinds = (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)
+        limits += [psutil.Process().rlimit(kind)[0] for kind in kinds]
+    return min(limit for limit in limits if limit > 0)  # No limit is -1.
 
 
-def process_memory_limit() -> int | None:
-    """The bytes that `ulimit -v` or `ulimit -d` allows this process, on Linux."""
-    if not hasattr(psutil, "RLIMIT_AS"):
-        return None
-    limits = (psutil.Process().rlimit(kind)[0] for kind in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
-    return min((limit for limit in limits if limit != psutil.RLIM_INFINITY), default=None)
-
-
-def require_memory(needed: float, work: str, cure: str) -> None:
-    if needed > (limit := memory_bytes()):
+def require_memory(needed: float, work: str, cure: str, on_host: bool = False) -> None:
+    if needed > (limit := host_memory_bytes() if on_host else memory_bytes()):
         raise InputError(
             f"{work} needs about {needed / 1e9:,.1f} GB, and there is {limit / 1e9:,.1f} GB. {cure}"
         )

@@ -11,7 +11,7 @@ import textwrap
 import types
 import typing
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from recsys_jax.errors import InputError
 
@@ -55,6 +55,12 @@ def shapes(options: type) -> dict[str, Shape]:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
     """Checks every field when it is made. A tuple field also takes a list or a single value."""
+
+    def __new__(cls, *_: Any, **keywords: Any) -> Self:
+        options = super().__new__(cls)
+        given = frozenset(name for name, value in keywords.items() if value is not None)
+        object.__setattr__(options, "_given", given)
+        return options
 
     def __post_init__(self) -> None:
         shape_of = shapes(type(self))
@@ -147,3 +153,14 @@ def settings_of(options: Options) -> dict[str, Any]:
         )
 
     return {f.name: named(getattr(options, f.name)) for f in dataclasses.fields(options)}
+
+
+def given_in(options: Options) -> frozenset[str]:
+    """The fields that the user named, as flags or as keywords, even with their default values."""
+    return vars(options)["_given"]
+
+
+def changed_in(options: Options) -> dict[str, Any]:
+    """The settings that differ from their defaults."""
+    defaults = {field.name: field.default for field in dataclasses.fields(options)}
+    return {name: value for name, value in settings_of(options).items() if value != defaults[name]}

@@ -1,8 +1,5 @@
 """Running out of memory gets a message, however a library reports it."""
 
-import subprocess
-import sys
-
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -37,16 +34,3 @@ def test_a_sound_file_is_not_called_damaged_for_it(cli, monkeypatch, tmp_path):
     pyarrow.parquet.write_table(pa.table({"order": [1], "sku": [2]}), tmp_path / "a.parquet")
     monkeypatch.setattr(pyarrow.parquet.ParquetFile, "iter_batches", fail)
     assert "not enough memory" in cli("describe", f"--data={tmp_path}/a.parquet")[2]
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
-@pytest.mark.parametrize(("command", "status"), [("abort()", 2), ("_exit(130)", 130)])
-def test_under_a_limit_a_library_that_aborts_gets_it_too(command, status):
-    program = (
-        "import resource as r; from recsys_jax.cli.memory_limit import *;"
-        "r.setrlimit(r.RLIMIT_CORE, (0, 0)); r.setrlimit(r.RLIMIT_AS, (10**11, 10**11));"
-        f"raise SystemExit(needs_watching() and run_watched('import os; os.{command}', []))"
-    )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (done.returncode, "not enough memory" in done.stderr) == (status, status == 2)

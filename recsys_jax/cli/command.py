@@ -47,8 +47,9 @@ def study_command(study: Study) -> Command:
     ) -> None:
         from recsys_jax.report.tables import print_presentation
 
-        devices.configure_process(cache_folder())
-        connect(hardware)
+        if study.trains:
+            devices.configure_process(cache_folder())
+            connect(hardware)
         result = api.execute(
             study,
             config,

@@ -1,6 +1,7 @@
 """`recsys-jax NAME --flags`: the one dispatcher, behind every script in `experiments/` too."""
 
 import difflib
+import importlib.metadata
 import io
 import os
 import sys
@@ -8,7 +9,6 @@ from collections.abc import Sequence
 
 from recsys_jax.cli import benchmark, datasets, flags, minimize, recommend, report, simulate
 from recsys_jax.cli.command import Command, study_command
-from recsys_jax.cli.memory_limit import needs_watching, run_watched
 from recsys_jax.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
 from recsys_jax.studies import describe
 from recsys_jax.studies.data_size import retention, saturation, sufficiency
@@ -47,10 +47,7 @@ def main(name: str | None = None) -> None:
     """A script passes its command's name; the installed program takes it from the arguments."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = [name, *sys.argv[1:]] if name else sys.argv[1:]
-    if needs_watching():
-        sys.exit(run_watched(f"from {__name__} import main; main()", arguments))
-    sys.exit(run(arguments))
+    sys.exit(run([name, *sys.argv[1:]] if name else sys.argv[1:]))
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -86,11 +83,14 @@ def _fail(message: str, status: int) -> int:
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
+    if "--version" in arguments:
+        print(f"recsys-jax {importlib.metadata.version('recsys-jax')}")
+        return
     if not arguments or arguments[0] in {*_HELP, "help"}:
         print("usage: recsys-jax COMMAND [--flag=value ...]\n")
         for name in COMMANDS:
             print(f"  {name:<17}{_command(name).about}")
-        print("\n`recsys-jax COMMAND --help` lists a command's flags.")
+        print("\n`recsys-jax COMMAND --help` lists a command's flags, and --version the version.")
         return
     command = _command(arguments[0])
     if _HELP.intersection(arguments):

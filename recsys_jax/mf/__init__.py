@@ -9,35 +9,7 @@ by side under such a `vmap`. Shapes: N ratings, U users, V items, K factors; and
 modules also F folds, L lanes, R users or items.
 """
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-__all__ = [
-    "DAMPED",
-    "DSSA",
-    "IDBD",
-    "SGD",
-    "SMD",
-    "Factors",
-    "Ratings",
-    "epoch",
-    "epoch_and_error",
-    "init",
-    "predict",
-    "prepare",
-    "rmse",
-]
-
-if TYPE_CHECKING:
-    from recsys_jax.mf.core import *  # noqa: F403
-else:
-
-    def __getattr__(name: str) -> Any:
-        """Imports on first use, since a command's --help reads `settings` and needs no JAX."""
-        if name not in __all__:
-            raise AttributeError(f"module 'recsys_jax.mf' has no attribute {name!r}")
-        from recsys_jax.mf import core
-
-        return getattr(core, name)
-
-    def __dir__() -> list[str]:
-        return __all__
+# `__init__.pyi` lists the names. Each is imported on first use, so that --help needs no JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

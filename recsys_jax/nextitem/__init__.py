@@ -10,47 +10,7 @@ and its target is the item that came next. A negative is an item drawn to compar
 The names in `__all__` are public. The modules are private, and may change.
 """
 
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-__all__ = [
-    "Batch",
-    "Gru",
-    "Lstm",
-    "Predictions",
-    "Proposal",
-    "SasRec",
-    "State",
-    "Trainer",
-    "accuracy",
-    "batch_loss",
-    "bpr_max",
-    "coverage",
-    "cross_entropy",
-    "epoch",
-    "init",
-    "mrr",
-    "ndcg",
-    "novelty",
-    "pad",
-    "predictions",
-    "rank",
-    "scores",
-    "step",
-    "top_k",
-    "with_output_layer",
-]
-
-if TYPE_CHECKING:
-    from recsys_jax.nextitem.public import *  # noqa: F403
-else:
-
-    def __getattr__(name: str) -> Any:
-        """Imports JAX on first use, so that a command's help stays quick."""
-        if name not in __all__:
-            raise AttributeError(f"module 'recsys_jax.nextitem' has no attribute {name!r}")
-        from recsys_jax.nextitem import public
-
-        return getattr(public, name)
-
-    def __dir__() -> list[str]:
-        return __all__
+# `__init__.pyi` lists the names. Each is imported on first use, so that --help needs no JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,10 +9,12 @@ import dataclasses
 import heapq
 import json
 import signal
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from recsys_jax import devices
 from recsys_jax.errors import InputError
 from recsys_jax.options import Options, option
 
@@ -77,7 +79,7 @@ def connect(hardware: Hardware) -> None:
             f"JAX found no cluster ({error}). Give --coordinator, --processes and --process_id."
         ) from None
     # The processes meet here, before bad input or slow reading can hold one of them back.
-    jax.devices()
+    devices.local_devices()
     # JAX has taken SIGTERM, and would only note it. A scheduler sends it to end a job.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
@@ -99,12 +101,11 @@ class Cluster:
     _exchanges = 0  # Of this process, so that a second study uses new keys.
 
     def __init__(self) -> None:
-        # JAX has no public name for its coordinator's client.
-        from jax._src.distributed import global_state
-
-        self._client: Any = global_state.client
-        self.index = global_state.process_id if self._client else 0
-        self.size = global_state.num_processes if self._client else 1
+        # JAX has no public name for its coordinator's client. Without JAX, there is no cluster.
+        state: Any = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+        self._client: Any = state and state.client
+        self.index = state.process_id if self._client else 0
+        self.size = state.num_processes if self._client else 1
 
     @property
     def leads(self) -> bool:

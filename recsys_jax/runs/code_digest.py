@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from recsys_jax import import_time
+from recsys_jax import IMPORTED_AT
 from recsys_jax.seeds import digest
 
 _PACKAGE = Path(__file__).parents[1]
@@ -44,7 +44,7 @@ def code_digests(*sources: Path) -> dict[str, str]:
             raise UnknownCodeError(f"their code, in {name}, has no source file")
         changed = path.stat().st_mtime
         # Python keeps what it has imported, so the old code would pass for the new.
-        if import_time.SECONDS < changed <= time.time() and path.is_relative_to(_PACKAGE):
+        if IMPORTED_AT < changed <= time.time() and path.is_relative_to(_PACKAGE):
             raise UnknownCodeError(f"{name} was edited while Python was running. Restart Python")
         found[name], imported = _read(path, changed)
         waiting |= imported - seen

@@ -25,12 +25,6 @@ _MODEL = (saved_model.MANIFEST, saved_model.ARRAYS)
 _LOCK = ".lock"
 FIGURE_MAKER = "recsys-jax"
 _HOW_IT_RUNS = ("engine", "precision", "cells_at_once", "recompute")
-# Settings whose default has moved since version 0.1, each with its value if that had no such flag.
-_MOVED_DEFAULTS: dict[str, dict[str, Any]] = {
-    "transfer": {"centroid": None},
-    "factorize": dict.fromkeys(("factors", "regularization", "alpha"))
-    | {"biases": False, "search": False},
-}
 _PACKAGES = ("recsys-jax", "jax", "jaxlib", "flax", "optax", "numpy", "pyarrow", "scipy")
 
 
@@ -39,7 +33,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}.")
     cure = "Run the study's command with --overwrite, or with another --out."
     kinds = {"study": str, "config": dict, "data_fingerprint": str, "versions": dict}
-    return read_versioned(folder / MANIFEST, FORMAT_VERSION, cure, **kinds)
+    stored = read_versioned(folder / MANIFEST, FORMAT_VERSION, cure, **kinds)
+    if stored["study"] == "factorize":  # Release 0.1 had neither, and so no flags to record.
+        stored["config"] = {"biases": False, "search": False} | stored["config"]
+    return stored
 
 
 def identity(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,19 +44,23 @@ def identity(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in _HOW_IT_RUNS}
 
 
-def kept_defaults(folder: Path, study: str) -> dict[str, Any]:
-    """The defaults that hold in a folder begun by version 0.1, so that its command goes on."""
+def recorded_settings(folder: Path, study: str) -> dict[str, Any]:
+    """Those with which a run of `study` began in this folder, and which it goes on with."""
     try:
         stored = read_manifest(folder)
     except InputError:  # No run is there, or `claim` will say what is wrong with it.
         return {}
-    if stored["study"] != study:
-        return {}
-    if "engine" in stored:  # Version 0.1 recorded none.
-        return kept if isinstance(kept := stored.get("kept_defaults"), dict) else {}
-    moved = {"scale": None} | _MOVED_DEFAULTS.get(study, {})
-    kept = {name: stored["config"].get(name, value) for name, value in moved.items()}
-    return {name: value for name, value in kept.items() if value is not None}
+    settings = stored["config"] if stored["study"] == study else {}
+    return {name: value for name, value in settings.items() if name != "engine"}
+
+
+def unfinished(parent: Path, study: str, request: str) -> Path | None:
+    """A folder in `parent` whose run was begun by this very `request`, and did not end."""
+    for folder in sorted(parent.glob(f"{study}-*")):
+        with contextlib.suppress(InputError):
+            if read_manifest(folder).get("request") == request and not (folder / REPORT).exists():
+                return folder
+    return None
 
 
 def spare_inputs(folder: Path, guard: Guard) -> None:
@@ -152,7 +153,7 @@ def _changes(
 ) -> list[str]:
     if stored.get("study") != wanted["study"]:
         return [f"it is from `{stored.get('study')}`"]
-    old = dict.fromkeys(given, "not set") | wanted.get("kept_defaults", {}) | stored["config"]
+    old = dict.fromkeys(given, "not set") | stored["config"]
     changes = [
         f"--{name} was {old[name]}, and is now {value}"
         for name, value in identity(wanted["config"]).items()

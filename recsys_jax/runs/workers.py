@@ -113,7 +113,8 @@ def compute_cells(
 
     # Small cells go last, so that the workers end together.
     alone = sorted((cell for cell in cells if not cell.grouping), key=lambda cell: -cell.cost)
-    workers = devices.worker_devices()
+    workers = devices.local_devices()
+    workers = workers * devices.cpu_cores() if devices.on_cpu() and len(workers) == 1 else workers
     if devices.on_cpu() and (largest := max((cell.memory for cell in alone), default=0)):
         workers = workers[: max(1, int(0.8 * devices.memory_bytes() / largest))]
     run(groups_of(cells, at_once), workers[:1])

@@ -57,8 +57,7 @@ def test_a_diverged_cell_leaves_the_others_alone():
 
 
 def test_a_failure_checkpoints_the_cells_beside_it(tmp_path, monkeypatch):
-    device = devices.worker_devices()[0]
-    monkeypatch.setattr(devices, "worker_devices", lambda: [device] * 2)
+    monkeypatch.setattr(devices, "cpu_cores", lambda: 2)
     running = threading.Event()
 
     def endless(monitor):

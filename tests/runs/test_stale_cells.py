@@ -95,7 +95,7 @@ def test_only_code_that_computes_counts(copy, monkeypatch, file, old, new, count
 def test_code_that_was_edited_after_its_import_is_not_trusted(command, cli, monkeypatch):
     """A notebook would otherwise store the old code's numbers under the new code's digest."""
     with monkeypatch.context() as patch:
-        patch.setattr("recsys_jax.import_time.SECONDS", 0)
+        patch.setattr(code_digest, "IMPORTED_AT", 0)
         for _ in range(2):
             errors = cli(*command)[2]
             assert "Restart Python" in errors and "already done" not in errors

@@ -1,5 +1,0 @@
-"""When the package was imported. Source that was edited later may not be what is running."""
-
-import time
-
-SECONDS = time.time()

@@ -1,0 +1,13 @@
+from .core import DAMPED as DAMPED
+from .core import DSSA as DSSA
+from .core import IDBD as IDBD
+from .core import SGD as SGD
+from .core import SMD as SMD
+from .core import Factors as Factors
+from .core import Ratings as Ratings
+from .core import epoch as epoch
+from .core import epoch_and_error as epoch_and_error
+from .core import init as init
+from .core import predict as predict
+from .core import prepare as prepare
+from .core import rmse as rmse
