@@ -102,7 +102,7 @@ def _function(study: Study[_Config, Any]) -> _StudyFunction[_Config]:
 AdaptiveRatesConfig = _adaptive_rates.AdaptiveRatesConfig
 BetaPredictionConfig = _beta_prediction.BetaPredictionConfig
 BetaSweepConfig = _beta_sweep.BetaSweepConfig
-DescribeConfig = _describe.config.DescribeConfig
+DescribeConfig = _describe.DescribeConfig
 EvaluateConfig = _evaluate.config.EvaluateConfig
 FactorizeConfig = _factorize.FactorizeConfig
 RetentionConfig = _retention.config.RetentionConfig

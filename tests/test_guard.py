@@ -72,13 +72,12 @@ def test_an_export_replaces_only_an_export(shop):
     export("UK", overwrite=True)
 
 
-def test_an_export_is_known_without_the_cache_by_its_run_or_its_content(shop, monkeypatch):
+def test_an_export_is_known_without_the_cache_by_its_content(shop, monkeypatch):
     export("UK", out="run")
     monkeypatch.setenv("RECSYS_JAX_CACHE", os.devnull)
-    export("DE", out="run")
-    export("DE")
+    export("UK")
     with pytest.raises(rj.InputError, match="--overwrite"):
-        export("UK")
+        export("DE")
 
 
 def test_a_figure_replaces_only_a_figure_of_ours(cli, shop):

@@ -1,9 +1,9 @@
-"""`datasets`: lists the catalogue, and downloads from it."""
+"""`datasets`: lists the public data sets, and downloads them."""
 
 import dataclasses
 
 from recsys_jax.cli.command import Command
-from recsys_jax.datasets import catalogue
+from recsys_jax.datasets import public_sets
 from recsys_jax.errors import InputError
 from recsys_jax.options import Options, option
 from recsys_jax.readers import cache
@@ -14,7 +14,7 @@ class DatasetsOptions(Options):
     data: tuple[str, ...] = option((), "The sets to download. Without it, all are listed.")
 
 
-def _show(entry: catalogue.Entry) -> None:
+def _show(entry: public_sets.Entry) -> None:
     missing = (
         "downloaded on first use" if entry.sha256 else f"you supply it, since it {entry.withheld}"
     )
@@ -32,12 +32,12 @@ def _show(entry: catalogue.Entry) -> None:
 def _run(options: DatasetsOptions) -> None:
     wanted = []
     for name in options.data:
-        if not (entry := catalogue.entry_named(name)):
-            raise InputError(f"The catalogue has no {name!r}. It has: {catalogue.names()}.")
+        if not (entry := public_sets.entry_named(name)):
+            raise InputError(f"No public set is called {name!r}. There are: {public_sets.names()}.")
         wanted.append(entry)
     for entry in wanted:
         cache.fetch(entry)
-    for entry in wanted or catalogue.CATALOGUE:
+    for entry in wanted or public_sets.PUBLIC_SETS:
         _show(entry)
     print(f"The cache is {cache.cache_folder()} (move it with {cache.CACHE_VARIABLE}).")
     print("Give a name to any command as --data. A file put in the cache's NAME/ folder is used.")

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from recsys_jax.cli.command import Command
+from recsys_jax.datasets import SIMULATED_MARK
 from recsys_jax.datasets.simulated_shop import simulate_export
 from recsys_jax.errors import InputError
 from recsys_jax.files import atomic_write, user_path
 from recsys_jax.guard import Guard
 from recsys_jax.options import Options, option
-from recsys_jax.readers.columns import SIMULATED_MARK
 from recsys_jax.readers.csv_output import write_csv
 
 _ENDINGS = (".csv", ".csv.gz", ".parquet")

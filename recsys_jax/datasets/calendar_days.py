@@ -4,9 +4,7 @@ import time
 
 import numpy as np
 
-from recsys_jax.readers.dates import DAY
-
-YEAR = 365
+DAY, YEAR = 86_400, 365  # in seconds, and in days
 _SHORTEST_GAP = 14
 _FEW, _MINORITY = 0.02, 0.25
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recsys_jax.datasets.calendar_days import day_of_iso
-from recsys_jax.readers.columns import SIMULATED_MARK
-from recsys_jax.readers.dates import DAY
+from recsys_jax.datasets import SIMULATED_MARK
+from recsys_jax.datasets.calendar_days import DAY, day_of_iso
 from recsys_jax.seeds import generator
 
 _FIRST_DAY = "2023-01-01"

@@ -10,13 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from recsys_jax import files
+from recsys_jax.datasets import SIMULATED_MARK
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.minimization import applying, output, present
 from recsys_jax.minimization.config import MinimizeConfig
 from recsys_jax.readers import kept_folder
-from recsys_jax.readers.columns import SIMULATED_MARK
 from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.readers.sources import files_in

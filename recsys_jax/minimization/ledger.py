@@ -9,19 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_jax.datasets import SESSIONS
 from recsys_jax.datasets.session_data import market_key
 from recsys_jax.errors import InputError
-from recsys_jax.readers.columns import SESSIONS
 from recsys_jax.readers.conditions import FAILS, Condition
-from recsys_jax.readers.events import TIMES, Events
+from recsys_jax.readers.events import TIMES, Events, read_events
 from recsys_jax.readers.formats import whole_rows
 from recsys_jax.readers.grouping import filled, group_starts, lengths_of, stable_order
 from recsys_jax.readers.ids import MISSING
 from recsys_jax.readers.kept_folder import Reading
 from recsys_jax.readers.loading import opened
+from recsys_jax.readers.preparation import check_ids
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.readers.rows import Tables
-from recsys_jax.readers.session_reader import check_ids, read_events
 from recsys_jax.readers.times import DATE_ORDER_CURE
 
 _OF_A_LINE = ("item", "position")

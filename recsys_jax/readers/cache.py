@@ -1,13 +1,12 @@
-"""The folder that holds the catalogue's files, and downloads into it."""
+"""The folder that holds the public sets' files, and downloads into it."""
 
-import hashlib
 import os
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from recsys_jax.datasets.catalogue import Entry
+from recsys_jax.datasets.public_sets import Entry
 from recsys_jax.errors import InputError
 from recsys_jax.files import user_path
 from recsys_jax.readers import limits
@@ -64,18 +63,15 @@ def _by_hand(entry: Entry, problem: str) -> InputError:
 
 
 def _checksum(entry: Entry, path: Path) -> str:
+    import pooch
+
     if not entry.sha256_is_of_data_file:
-        return sha256_of(path)
+        return pooch.file_hash(str(path))
     try:
         with data_files(path, "utf-8", entry.data_files) as (files, _):
-            return sha256_of(files[0].path)
+            return pooch.file_hash(str(files[0].path))
     except InputError:
         return "none, as it does not unpack"
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _download(entry: Entry, path: Path) -> None:

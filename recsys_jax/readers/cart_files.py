@@ -7,17 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from recsys_jax.datasets import SESSIONS
 from recsys_jax.errors import InputError
 from recsys_jax.files import user_path
 from recsys_jax.readers.cells import as_text
-from recsys_jax.readers.columns import SESSIONS
+from recsys_jax.readers.events import drop_unwanted, read_events
 from recsys_jax.readers.formats import recognise
-from recsys_jax.readers.formats.header import find_header
+from recsys_jax.readers.formats.delimited import find_header
 from recsys_jax.readers.formats.table import DataFile
 from recsys_jax.readers.loading import opened
-from recsys_jax.readers.preparation import in_order
+from recsys_jax.readers.preparation import check_ids, in_order
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.readers.session_reader import check_ids, drop_unwanted, read_events
 from recsys_jax.readers.sources import data_files
 
 CountKnown = Callable[[list[str]], int]

@@ -1,4 +1,4 @@
-"""What a header says of its column. `reading/layout.py` weighs that against the values."""
+"""What a header says of its column. `layout.py` weighs that against the values."""
 
 import functools
 import itertools
@@ -6,14 +6,13 @@ import re
 import shlex
 from collections.abc import Collection, Sequence
 
+from recsys_jax.datasets import RATINGS, SESSIONS
 from recsys_jax.errors import InputError
 from recsys_jax.readers.read_options import ReadOptions
 
-SESSIONS, RATINGS = "sessions", "ratings"
 NEEDED = {SESSIONS: ("session", "item"), RATINGS: ("user", "item", "rating")}
 OPTIONAL = {SESSIONS: ("market", "time", "customer"), RATINGS: ()}
 DAY_OF = ":day"  # after a header in --session_column
-SIMULATED_MARK = "simulated_by_recsys_jax"  # the header of a column that `simulate` writes
 
 _ID = "(id|no|nr|num|number|code|key|ref|reference)"
 _PERSON = f"(customer|cust|user|client|visitor|member|shopper|buyer|reviewer|rater){_ID}?"

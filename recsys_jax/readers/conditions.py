@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_jax.datasets.calendar_days import DAY
 from recsys_jax.errors import InputError
 from recsys_jax.readers.cells import (
     AMBIGUOUS_COMMA,
@@ -17,7 +18,7 @@ from recsys_jax.readers.cells import (
     without_point_zero,
 )
 from recsys_jax.readers.columns import may_identify
-from recsys_jax.readers.dates import DAY, seconds_of_text
+from recsys_jax.readers.dates import seconds_of_text
 from recsys_jax.readers.read_options import MONTH_FIRST, ReadOptions
 from recsys_jax.readers.rows import KEEP, Rows
 from recsys_jax.readers.times import DATE_ORDER_CURE, TimeColumn

@@ -1,4 +1,7 @@
-"""A table's rows as arrays of codes and numbers, in the order of the file."""
+"""Rows to events: arrays of each one's session, market, time and customer, grouped by session.
+
+`read_events` drops nothing. `drop_unwanted` is the next step.
+"""
 
 import dataclasses
 from collections import defaultdict
@@ -8,14 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pyarrow as pa
 
+from recsys_jax.datasets import SESSIONS
+from recsys_jax.datasets.session_data import ALL_MARKETS, market_key
 from recsys_jax.readers import columns
 from recsys_jax.readers.cells import as_numbers
-from recsys_jax.readers.conditions import Condition, Test
-from recsys_jax.readers.grouping import group_starts
-from recsys_jax.readers.ids import MISSING, IdColumn, joined_spellings
+from recsys_jax.readers.columns import OPTIONAL
+from recsys_jax.readers.conditions import FAILS, Condition, Test
+from recsys_jax.readers.grouping import filled, group_starts, stable_order
+from recsys_jax.readers.ids import MISSING, IdColumn, day_of, filled_down, joined, joined_spellings
 from recsys_jax.readers.layout import OF_ORDER, SCOPE
-from recsys_jax.readers.rows import Rows, Tables, read_rows
-from recsys_jax.readers.session_keys import day_of, filled_down, joined
+from recsys_jax.readers.rows import Rows, Tables, empty, read_rows
 from recsys_jax.readers.times import TimeColumn
 
 TIMES = ("time", "time month first")  # the second only where dates can be read both ways
@@ -52,7 +57,7 @@ class Events:
         return [role for role in self.arrays if role.startswith(prefix)]
 
 
-def collect(tables: Tables, conditions: Sequence[Condition], records: bool) -> Events:
+def _collect(tables: Tables, conditions: Sequence[Condition], records: bool) -> Events:
     collector = _Collector(tables, conditions, records)
     for rows in read_rows(tables, [condition.column for condition in conditions]):
         collector.add(rows)
@@ -141,3 +146,60 @@ class _Collector:
             by.insert(0 if named else 1, f"by {account.columns['position']!r}")
         if by:
             account.order = f"{', then '.join(by)}, ties in file order"
+
+
+UNKNOWN_MARKET = "unknown"
+
+
+def read_events(tables: Tables, records: bool = False) -> Events:
+    """Every row that is not blank. With `records`, each also says where it is stored."""
+    conditions = list(dict.fromkeys(Condition.parse(text) for text in tables.options.keep))
+    events = _collect(tables, conditions, records)
+    if np.any(np.diff(events.arrays["session"]) < 0):
+        events.select(stable_order(events.arrays["session"]))
+    _settle_markets(events)
+    arrays, starts = events.arrays, events.starts()
+    # Before any row is dropped, since an order's first line may be the only one with these.
+    for role in [*({*TIMES} & {*arrays}), *events.roles("position")]:
+        arrays[role] = filled(arrays[role], ~np.isnan(arrays[role]), starts)
+    for role in events.roles("customer") + events.roles(SCOPE):
+        arrays[role] = filled(arrays[role], arrays[role] != MISSING, starts)
+    whole_orders = {events.headers.get(role) for role in OPTIONAL[SESSIONS]}
+    for condition in conditions:
+        holds, known = arrays[condition.reason], arrays.pop(KNOWN + condition.reason)
+        first_lines_only = np.count_nonzero(known) == np.count_nonzero(known[starts])
+        of_order = first_lines_only or events.headers[condition.role] in whole_orders
+        arrays[condition.reason] = filled(holds, known, starts) if of_order else holds
+    return events
+
+
+def drop_unwanted(events: Events, tables: Tables) -> None:
+    """Drops and counts the rows that fail --keep, or that have no item or no session."""
+    arrays = events.arrays
+    wanted = {reason: arrays.pop(reason) for reason in events.roles(FAILS)}
+    wanted |= {empty(role): arrays[role] != MISSING for role in ("item", "session")}
+    if not (kept := tables.account.keep(wanted)).all():
+        events.select(kept)
+
+
+def _settle_markets(events: Events) -> None:
+    """Joins the spellings of each market, gives every row one, and groups the rows by it."""
+    arrays = events.arrays
+    spellings = events.ids["market"].to_pylist() if "market" in arrays else []
+    if not spellings:
+        arrays["market"] = np.zeros(len(arrays["item"]), np.int8)
+        events.ids["market"] = pa.array([ALL_MARKETS])
+        return
+    starts = group_starts(arrays["session"])
+    codes = filled(arrays["market"], arrays["market"] != MISSING, starts)
+    spellings.append(UNKNOWN_MARKET)  # where MISSING, which is -1, points
+    counts = np.roll(np.bincount(codes + 1, minlength=len(spellings)), -1)
+    commonest: dict[str, str] = {}
+    for i in np.argsort(-counts, kind="stable"):
+        commonest.setdefault(market_key(spellings[i]), spellings[i])
+    code_of = {key: code for code, key in enumerate(sorted(commonest))}
+    arrays["market"] = np.array([code_of[market_key(name)] for name in spellings], np.int32)[codes]
+    events.ids["market"] = pa.array([commonest[key] for key in code_of])
+    if len(events.starts()) > len(starts):
+        by_market = stable_order(arrays["market"])
+        events.select(by_market[stable_order(arrays["session"][by_market])])

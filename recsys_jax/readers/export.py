@@ -14,7 +14,7 @@ from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import InputError
 from recsys_jax.files import atomic_write, write_text
-from recsys_jax.readers.cache import cache_folder, sha256_of
+from recsys_jax.readers.cache import cache_folder
 from recsys_jax.readers.csv_output import write_csv
 
 HEADERS = (b"session_id,item_id,market\n", b"user,item,rating\n")
@@ -34,7 +34,7 @@ def export(data: SessionData | RatingData, path: Path) -> None:
         _write(data, stream)
     with contextlib.suppress(OSError):  # Without the note, a later export may need --overwrite.
         _note(path).parent.mkdir(parents=True, exist_ok=True)
-        write_text(_note(path), sha256_of(path))
+        write_text(_note(path), _checksum(path))
 
 
 def is_own_export(path: Path, data: SessionData | RatingData) -> bool:
@@ -43,7 +43,7 @@ def is_own_export(path: Path, data: SessionData | RatingData) -> bool:
     A CSV file has no room for a mark, and a user's own file may have the same header. So the cache
     holds a checksum of each export.
     """
-    checksum = sha256_of(path)
+    checksum = _checksum(path)
     with contextlib.suppress(OSError):
         if _note(path).read_bytes() == checksum.encode():
             return True
@@ -51,6 +51,12 @@ def is_own_export(path: Path, data: SessionData | RatingData) -> bool:
         _write(data, stream)
         stream.seek(0)
         return hashlib.file_digest(stream, "sha256").hexdigest() == checksum
+
+
+def _checksum(path: Path) -> str:
+    import pooch
+
+    return pooch.file_hash(str(path))
 
 
 def _note(path: Path) -> Path:

@@ -11,17 +11,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
+from recsys_jax.datasets import SESSIONS
 from recsys_jax.errors import InputError
 from recsys_jax.files import user_path
-from recsys_jax.readers.account import Account
-from recsys_jax.readers.columns import SESSIONS
 from recsys_jax.readers.formats import whole_rows
-from recsys_jax.readers.formats.memory import memory_table
+from recsys_jax.readers.formats.arrow import memory_table
 from recsys_jax.readers.formats.table import Part
 from recsys_jax.readers.formats.wide import with_baskets_gathered
 from recsys_jax.readers.layout import SCOPE, Layout
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.readers.rows import Tables
+from recsys_jax.readers.rows import Account, Tables
 from recsys_jax.versions import read_versioned
 
 FORMAT_VERSION = 1

@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from recsys_jax.datasets import SESSIONS
 from recsys_jax.errors import InputError
-from recsys_jax.readers import column_rules, columns, order_rules, signs
-from recsys_jax.readers.columns import DAY_OF, NEEDED, OPTIONAL, SESSIONS
+from recsys_jax.readers import column_rules, columns
+from recsys_jax.readers.columns import DAY_OF, NEEDED, OPTIONAL
 from recsys_jax.readers.formats.table import Part
+from recsys_jax.readers.ids import combined, day_of, filled_down
 from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
-from recsys_jax.readers.sample import Sample, codes_of
-from recsys_jax.readers.session_keys import combined, day_of, filled_down
+from recsys_jax.readers.sample import FEWEST_ROWS, Sample, codes_of, share_that_differs
 
 SCOPE, OF_ORDER = "scope:", "of order:"
 _NO_HEADER = (
@@ -208,7 +209,7 @@ class _Choice:
         if not self.listed:
             doubts.append(column_rules.several_in_a_cell(self.sample, item, sessions))
         for doubt in filter(None, doubts):
-            if guessed and len(self.sample) >= signs.FEWEST_ROWS:
+            if guessed and len(self.sample) >= FEWEST_ROWS:
                 raise InputError(f"In {self.label}, {doubt}")
             self.layout.warnings.append(doubt)
             self.layout.too_few_cure += f" {doubt[0].upper()}{doubt[1:]}"
@@ -250,7 +251,7 @@ class _Choice:
         if "time" not in chosen:
             return
         others = self.taken - {chosen["time"]}
-        pair = order_rules.date_and_time_of_day(self.sample, chosen["time"], others)
+        pair = column_rules.date_and_time_of_day(self.sample, chosen["time"], others)
         if pair is None:
             return
         chosen["time"] = pair.date
@@ -265,14 +266,14 @@ class _Choice:
             return
         taken = {i for role, i in self.layout.columns.items() if ":" not in role}
         time = self.layout.columns.get("clock", self.layout.columns.get("time"))
-        ties = time is None or signs.share_that_differs(self.sample.codes(time), sessions) < 0.5
-        if found := order_rules.position(self.sample, sessions, taken, ties):
+        ties = time is None or share_that_differs(self.sample.codes(time), sessions) < 0.5
+        if found := column_rules.position(self.sample, sessions, taken, ties):
             self.layout.put("position", *found)
         elif ties:
             self.layout.warnings += [
                 f"{self._name(i)} may give the order of a session's items, but "
                 f"it was not used. If it does, give {columns.flag('position', self.headers[i])}."
-                for i in order_rules.possible_positions(self.sample, sessions, taken)[:1]
+                for i in column_rules.possible_positions(self.sample, sessions, taken)[:1]
             ]
 
     def _require(self, role: str) -> None:

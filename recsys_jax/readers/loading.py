@@ -1,4 +1,4 @@
-"""The one reading path: from a file, a folder, a catalogue name or a table to prepared data.
+"""The one reading path: from a file, a folder, a public set or a table to prepared data.
 
 Its steps are `opened`, `read_events`, `drop_unwanted`, `check_ids` and `prepare`.
 """
@@ -14,25 +14,24 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from recsys_jax.datasets import catalogue
+from recsys_jax.datasets import RATINGS, SESSIONS, public_sets
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import InputError, is_out_of_memory
 from recsys_jax.files import user_path
 from recsys_jax.readers import kept_folder
-from recsys_jax.readers.account import Account
 from recsys_jax.readers.cache import fetch
-from recsys_jax.readers.columns import RATINGS, SESSIONS, kind_of
+from recsys_jax.readers.columns import kind_of
+from recsys_jax.readers.events import drop_unwanted, read_events
 from recsys_jax.readers.formats import open_table, whole_rows
-from recsys_jax.readers.formats.memory import memory_table
+from recsys_jax.readers.formats.arrow import memory_table
 from recsys_jax.readers.formats.table import Batch, DataFile, Part, RawTable
 from recsys_jax.readers.formats.wide import with_baskets_gathered
 from recsys_jax.readers.layout import choose_layout
-from recsys_jax.readers.preparation import prepare
-from recsys_jax.readers.rating_reader import read_ratings
+from recsys_jax.readers.preparation import check_ids, prepare
+from recsys_jax.readers.ratings import read_ratings
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.readers.rows import Tables
-from recsys_jax.readers.session_reader import check_ids, drop_unwanted, read_events
+from recsys_jax.readers.rows import Account, Tables
 from recsys_jax.readers.sources import data_files, name_of
 
 _DEFAULTS = ReadOptions()
@@ -106,7 +105,7 @@ def opened(source: Any, options: ReadOptions, kind: str | None = None) -> Iterat
         yield _tables(iter([part]), "table", part.label, options, kind, Account())
         return
     source = os.fspath(source)
-    path, entry = user_path(source), catalogue.entry_named(source)
+    path, entry = user_path(source), public_sets.entry_named(source)
     wanted: Sequence[str] = ()
     try:
         if kind != RATINGS and kept_folder.is_one(source):
@@ -122,8 +121,8 @@ def opened(source: Any, options: ReadOptions, kind: str | None = None) -> Iterat
             options = dataclasses.replace(options, keep=entry.keep + options.keep)
         else:
             raise InputError(
-                f"There is no file or folder {source!r}, and no such name in the catalogue "
-                f"({catalogue.names()}). Check --data."
+                f"There is no file or folder {source!r}, and no public data set of that name "
+                f"({public_sets.names()}). Check --data."
             )
         with data_files(path, options.encoding, wanted) as (files, warnings):
             parts = (_part(file, options) for file in files)

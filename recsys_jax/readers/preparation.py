@@ -1,19 +1,22 @@
-"""Events to sessions: in time order, without one-item sessions, and cut to `--max_length`."""
+"""Events to sessions: each under an id of its own, in time order, and cut to `--max_length`."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from recsys_jax.datasets import SIMULATED_MARK
+from recsys_jax.datasets.calendar_days import DAY
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.datasets.sessions import MIN_LENGTH, Sessions
 from recsys_jax.datasets.vocabulary import Vocabulary
 from recsys_jax.errors import InputError
-from recsys_jax.readers import limits
-from recsys_jax.readers.account import empty
-from recsys_jax.readers.columns import SIMULATED_MARK
-from recsys_jax.readers.events import TIMES, Events
+from recsys_jax.readers import columns, limits
+from recsys_jax.readers.events import TIMES, UNKNOWN_MARKET, Events
 from recsys_jax.readers.grouping import lengths_of, order_within
-from recsys_jax.readers.ids import renumbered
-from recsys_jax.readers.rows import Tables
-from recsys_jax.readers.session_reader import UNKNOWN_MARKET
+from recsys_jax.readers.ids import MISSING, combined, renumbered
+from recsys_jax.readers.layout import SCOPE
+from recsys_jax.readers.rows import Tables, empty
 from recsys_jax.readers.times import DATE_ORDER_CURE
 from recsys_jax.seeds import generator
 
@@ -108,3 +111,121 @@ def in_order(
         f"cannot be dated, as a temporal split needs. {DATE_ORDER_CURE}"
     )
     return ordered[0], None
+
+
+def check_ids(events: Events, tables: Tables) -> None:
+    """Stops, or warns if the user named the column, where an id stands for several sessions."""
+    arrays, headers, layout = events.arrays, events.headers, tables.layout
+    if "session" not in headers or layout.published or not len(arrays["session"]):
+        return
+    starts = events.starts()
+    scopes = {
+        headers[role]: Scope(
+            f"values of {headers[role]!r}",
+            arrays.pop(role),
+            sure="customer" in columns.strengths(headers[role]),
+        )
+        for role in events.roles(SCOPE)
+    }
+    if "customer" in arrays:
+        scopes[headers["customer"]] = Scope("customers", arrays["customer"], sure=True)
+    if events.dated and (days := days_within(arrays["time"], starts)).any():
+        whole_days = "clock" in headers or not np.any(np.nan_to_num(arrays["time"]) % DAY)
+        part = headers["time"] + ("" if whole_days else columns.DAY_OF)
+        scopes[part] = Scope(DATES, days, sure=False)
+    reuse = find_reuse(scopes, starts, any_share=layout.loose_session)
+    if reuse is None:
+        return
+    named = tables.options.session_column
+    own = named or headers["session"]
+    text = (
+        f"{reuse.share:.0%} of the sessions by {own!r} span several {reuse.noun}, so the id seems "
+        f"to be used again. If so, give {columns.flag('session', *reuse.columns, own)}."
+    )
+    if not named and reuse.leaves_baskets and (reuse.share > MOST or layout.loose_session):
+        raise InputError(
+            f"In {tables.label}, {text} If each id is one session, give "
+            f"{columns.flag('session', own)}."
+        )
+    tables.account.warnings.append(f"In {tables.name}, {text}")
+
+
+MOST = 0.5
+DATES = "dates"
+_WORTH_A_WARNING = 0.02
+_SESSIONS_LOOKED_AT = 100_000
+_OVERNIGHT = DAY / 4  # A shorter session that runs past midnight is one session.
+
+
+class Scope(NamedTuple):
+    """A column within which an id may be unique."""
+
+    noun: str  # such as "customers"
+    codes: np.ndarray
+    sure: bool  # whether one session never has two values
+
+
+class Reuse(NamedTuple):
+    share: float  # of the sessions with several rows
+    noun: str
+    columns: list[str]  # those that tell the sessions apart
+    leaves_baskets: bool  # whether adding them to the id leaves sessions of several rows
+
+
+def days_within(times: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Codes for the days, all the same in a session that is over by the next morning."""
+    long = np.fmax.reduceat(times, starts) - np.fmin.reduceat(times, starts) >= _OVERNIGHT
+    days = np.zeros(len(times), np.int32)
+    if long.any():
+        rows = np.repeat(long, lengths_of(starts, len(times))) & np.isfinite(times)
+        days[rows] = np.minimum(times[rows] // DAY - np.nanmin(times) // DAY, 2**31 - 1)
+    return days
+
+
+def find_reuse(scopes: Mapping[str, Scope], starts: np.ndarray, any_share: bool) -> Reuse | None:
+    """`scopes` are by header, the likeliest first. `any_share` counts even one odd session."""
+    found: Reuse | None = None
+    scopes = {name: scope for name, scope in scopes.items() if _varies(scope.codes, starts)}
+    if not scopes:
+        return None
+    lengths = lengths_of(starts, len(next(iter(scopes.values())).codes))
+    looked_at = np.arange(len(starts)) % -(-len(starts) // _SESSIONS_LOOKED_AT) == 0
+    rows = np.flatnonzero(np.repeat(looked_at, lengths))
+    sessions = np.repeat(np.arange(looked_at.sum()), lengths[looked_at])
+    while scopes:
+        parts = {name: combined([sessions, s.codes[rows] + 1]) for name, s in scopes.items()}
+        name = max(parts, key=lambda one: parts[one].max())
+        scope = scopes.pop(name)
+        share, baskets = _split(sessions, parts[name], scope.sure)
+        least = 0 if any_share and scope.sure else _WORTH_A_WARNING
+        if share <= (MOST if scope.noun == DATES and not found else least):
+            continue
+        if found and baskets:
+            found.columns.append(name)
+        elif not found and (baskets or scope.sure):
+            found = Reuse(share, scope.noun, [name], baskets)
+        else:
+            continue
+        sessions = parts[name]
+    return found
+
+
+def _varies(codes: np.ndarray, starts: np.ndarray) -> bool:
+    changes = np.append(False, (codes[1:] != codes[:-1]) & (codes[1:] != MISSING))
+    changes[starts] = False
+    return bool(changes.any())
+
+
+def _split(sessions: np.ndarray, parts: np.ndarray, sure: bool) -> tuple[float, bool]:
+    """The share of sessions that fall into parts, and whether those look like sessions too."""
+    owner = np.zeros(parts.max() + 1, np.int64)
+    owner[parts] = sessions
+    rows, sizes, split = np.bincount(sessions), np.bincount(parts), np.bincount(owner) > 1
+    if not split.any():
+        return 0.0, False
+    # By rows too: a few ids that everyone uses can hold most of a file.
+    share = max(split[rows > 1].mean(), rows[split].sum() / rows[rows > 1].sum())
+    baskets = split[owner] & (sizes > 1)
+    surplus = baskets.sum() - len(np.unique(owner[baskets]))
+    enough = surplus >= (1 if sure else 2) and 3 * sizes[baskets].sum() > rows[split].sum()
+    return float(share), bool(enough)

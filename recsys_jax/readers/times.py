@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_jax.datasets.calendar_days import DAY
 from recsys_jax.errors import InputError
 from recsys_jax.readers.cells import as_numbers, flags, without_placeholders
 from recsys_jax.readers.dates import (
-    DAY,
     seconds_of_stamps,
     seconds_of_text,
     to_microseconds,

@@ -234,6 +234,6 @@ def test_a_bad_rating_names_its_line(ratings, bad):
     assert ratings(text, keep="user=1") == [("1", "a", 3)]
 
 
-def test_a_missing_file_lists_the_catalogue(tmp_path):
+def test_a_missing_file_lists_the_public_sets(tmp_path):
     with pytest.raises(InputError, match=r"no file or folder.*ml-100k"):
         load_ratings(tmp_path / "absent.csv")

@@ -1,29 +1,32 @@
-"""The file formats. To add one, write a module with a `FORMAT` and give it a line below."""
-
-import importlib
+"""The file formats. To add one, make a `Format` and give it a line in `FORMATS`."""
 
 from recsys_jax.errors import InputError
+from recsys_jax.readers.formats.arrow import PARQUET
+from recsys_jax.readers.formats.baskets import BASKETS
+from recsys_jax.readers.formats.delimited import CSV
+from recsys_jax.readers.formats.headerless import HEADERLESS
+from recsys_jax.readers.formats.json_text import JSON, JSON_LINES
+from recsys_jax.readers.formats.publishers import AMAZON_M2, KONECT, NETFLIX, OTTO, YOOCHOOSE
 from recsys_jax.readers.formats.table import DataFile, Format, RawTable
+from recsys_jax.readers.formats.wide import WIDE
+from recsys_jax.readers.formats.workbook import WORKBOOK
 from recsys_jax.readers.read_options import ReadOptions
 
 # The first that recognises a file reads it. Binary formats come before those that look at text.
-_MODULES = (
-    "parquet",
-    "workbook",
-    "json_document",
-    "netflix",
-    "otto",
-    "json_lines",
-    "konect",
-    "yoochoose",
-    "amazon_m2",
-    "wide",
-    "headerless",
-    "baskets",
-    "csv_text",
-)
-FORMATS: tuple[Format, ...] = tuple(
-    importlib.import_module(f"{__name__}.{module}").FORMAT for module in _MODULES
+FORMATS = (
+    PARQUET,
+    WORKBOOK,
+    JSON,
+    NETFLIX,
+    OTTO,
+    JSON_LINES,
+    KONECT,
+    YOOCHOOSE,
+    AMAZON_M2,
+    WIDE,
+    HEADERLESS,
+    BASKETS,
+    CSV,
 )
 
 
@@ -39,4 +42,6 @@ def open_table(file: DataFile, options: ReadOptions) -> tuple[Format, RawTable]:
     else:
         names = ", ".join(one.name for one in FORMATS)
         raise InputError(f"--file_format has no value {options.file_format!r}. Use: {names}.")
+    if chosen is BASKETS and WIDE.recognises(file, options):
+        return chosen, WIDE.open(file, options)
     return chosen, chosen.open(file, options)

@@ -1,12 +1,13 @@
-"""One basket on each line, its items in order, with no header."""
+"""One basket on each line with no header, and what tells such lines from a table's rows."""
 
+import collections
 import csv
+import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from recsys_jax.errors import InputError
-from recsys_jax.readers.formats import basket_signs, wide
-from recsys_jax.readers.formats.delimited import SEPARATORS, records
-from recsys_jax.readers.formats.header import ROWS_SEARCHED, find_header
+from recsys_jax.readers.formats.delimited import ROWS_SEARCHED, SEPARATORS, find_header, records
 from recsys_jax.readers.formats.table import (
     Batch,
     Block,
@@ -18,6 +19,65 @@ from recsys_jax.readers.formats.table import (
     text_array,
 )
 from recsys_jax.readers.read_options import ReadOptions
+
+Lines = Sequence[Sequence[str]]
+_FILLERS = ("nan", "na", "n/a", "<na>", "#n/a", "null", "none", "-", "?", "0", "0.0", "-1")
+_TIME = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([T ]\d.*)?|\d\d?[/.]\d\d?[/.]\d{4}( .*)?")
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"-?\d+(\.\d+)?", cell))
+
+
+def padding(lines: Lines) -> set[str]:
+    """The words, in lower case, that fill lines up to one width."""
+    widths = collections.Counter(map(len, lines)).most_common(1)
+    if not lines or widths[0][1] < 0.8 * len(lines):  # The others may be a title.
+        return set()
+    lowered = [[cell.lower() for cell in line] for line in lines if len(line) == widths[0][0]]
+    found = set()
+    for word in {cell for line in lowered for cell in line} & {*_FILLERS}:
+        after = [line[line.index(word) :] for line in lowered if word in line]
+        only_at_ends = all({*rest} <= {word, ""} for rest in after)
+        repeats = any(rest.count(word) > 1 for rest in after)
+        # A number is an item unless it repeats, and `nan` that repeats fills wherever it stands.
+        if (only_at_ends and (repeats or not is_number(word))) or (repeats and word == "nan"):
+            found.add(word)
+    return found
+
+
+def items_move(lines: Lines) -> bool:
+    """Whether the second cells of lines are mostly found in other places too, as items are."""
+    elsewhere = {cell for line in lines for i, cell in enumerate(line) if i != 1}
+    seconds = [line[1] for line in lines if len(line) > 1 and line[1]]
+    return 2 * sum(cell in elsewhere for cell in seconds) > len(seconds)
+
+
+def is_table(lines: Lines) -> bool:
+    """A column of times, or two columns whose values recur there and nowhere else."""
+    columns = [[c for c in column if c] for column in itertools.zip_longest(*lines, fillvalue="")]
+    places = collections.Counter(cell for column in columns for cell in set(column))
+    own = 0
+    for column in (column for column in columns if len(column) >= max(5, 0.9 * len(lines))):
+        if sum(bool(_TIME.fullmatch(cell)) for cell in column) >= 0.8 * len(column):
+            return True
+        recurs = 1 < len(set(column)) <= 0.7 * len(column)
+        own += recurs and sum(places[cell] > 1 for cell in column) < 0.1 * len(column)
+    return own >= 2
+
+
+def starts_with_an_index(lines: Lines) -> bool:
+    """A first cell that numbers the lines, or that is new on each while the others recur."""
+    firsts = [line[0] for line in lines]
+    seconds = [line[1] for line in lines if len(line) > 1]
+    if len(lines) < 10 or len(set(firsts)) < len(firsts) or len(set(seconds)) == len(seconds):
+        return False
+    numbers = [int(cell) for cell in firsts if cell.isdecimal() and len(cell) < 19]
+    if numbers and numbers == list(range(numbers[0], numbers[0] + len(firsts))):
+        return True
+    counts = collections.Counter(cell for line in lines for cell in line[1:])
+    recurring = sum(counts[cell] > 1 for cell in seconds)
+    return len(lines) >= 20 and recurring > 0.8 * len(seconds) and not {*firsts} & {*counts}
 
 
 def _separator(file: DataFile) -> str:
@@ -43,7 +103,7 @@ def _lines(block: Block, separator: str, label: str) -> tuple[list[int], list[li
     return numbers, lines
 
 
-def _baskets(lines: basket_signs.Lines, fillers: set[str]) -> list[list[str]]:
+def _baskets(lines: Lines, fillers: set[str]) -> list[list[str]]:
     return [[cell for cell in line if cell and cell.lower() not in fillers] for line in lines]
 
 
@@ -64,30 +124,28 @@ def _recognises(file: DataFile, options: ReadOptions) -> bool:
         if header.score:  # A table's cell may span lines.
             return False
         raise
-    baskets = _baskets(lines[:ROWS_SEARCHED], basket_signs.padding(lines))
+    baskets = _baskets(lines[:ROWS_SEARCHED], padding(lines))
     lengths = [len(basket) for basket in baskets]
     if not lengths or max(map(lengths.count, lengths)) > 0.8 * len(lengths):
         return False
-    if basket_signs.is_table(lines[:ROWS_SEARCHED]) or (header.score and options.item_separator):
+    if is_table(lines[:ROWS_SEARCHED]) or (header.score and options.item_separator):
         return False
     if header.score > 2:  # Items may be called Basket and Product, but then they move like items.
-        words = [[c for c in basket if not basket_signs.is_number(c)] for basket in baskets]
+        words = [[c for c in basket if not is_number(c)] for basket in baskets]
         recurs = any({*header.cells} & {*line} - {""} for line in lines if line != header.cells)
-        return recurs and len(lines) >= 10 and basket_signs.items_move(words)
+        return recurs and len(lines) >= 10 and items_move(words)
     # A table with empty cells also has uneven rows, but no header stands among its cells again.
     recurs = any({*baskets[0]} & {*basket} for basket in baskets[1:])
     return recurs or (len(set(map(len, lines))) > 1 and not header.score)
 
 
 def _open(file: DataFile, options: ReadOptions) -> RawTable:
-    if wide.FORMAT.recognises(file, options):
-        return wide.FORMAT.open(file, options)
     given = options.separator_of_items()
     separator = given if given in SEPARATORS else _separator(file)
     first = _lines(file.sample, separator, file.label)[1]
-    fillers = basket_signs.padding(first)
+    fillers = padding(first)
     named = options.session_column == "1"
-    indexed = named or basket_signs.starts_with_an_index(_baskets(first, fillers))
+    indexed = named or starts_with_an_index(_baskets(first, fillers))
 
     def batches(wanted: Sequence[int]) -> Iterator[Batch]:
         for block in file.blocks():
@@ -114,4 +172,4 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
     return RawTable(headers, batches, [len(headers) - 1], detail, warnings)
 
 
-FORMAT = Format("baskets", _recognises, _open)
+BASKETS = Format("baskets", _recognises, _open)

@@ -8,8 +8,12 @@ import functools
 import re
 from typing import NamedTuple
 
-from recsys_jax.readers.formats.delimited import delimited_table
-from recsys_jax.readers.formats.header import ROWS_SEARCHED, cells_of, find_header
+from recsys_jax.readers.formats.delimited import (
+    ROWS_SEARCHED,
+    cells_of,
+    delimited_table,
+    find_header,
+)
 from recsys_jax.readers.formats.table import Block, DataFile, Format, RawTable
 from recsys_jax.readers.read_options import ReadOptions
 
@@ -88,7 +92,7 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
     return RawTable(headers, table.batches, detail=f"separated by {separator!r}")
 
 
-FORMAT = Format(
+HEADERLESS = Format(
     "headerless",
     _recognises,
     _open,

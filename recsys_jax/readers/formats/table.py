@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -133,3 +134,16 @@ def text_array(cells: Sequence[str | None]) -> pa.Array:
 def list_array(lists: Sequence[Sequence[str | None]]) -> pa.Array:
     offsets = [0, *itertools.accumulate(map(len, lists))]
     return pa.ListArray.from_arrays(offsets, text_array([cell for one in lists for cell in one]))
+
+
+def first_bytes(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(512)
+
+
+def is_workbook(path: Path) -> bool:
+    """xlsx and ods files are zip archives too, but are read whole."""
+    if not first_bytes(path).startswith(b"PK\x03\x04"):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return bool({"xl/workbook.xml", "xl/workbook.bin", "content.xml"} & {*archive.namelist()})

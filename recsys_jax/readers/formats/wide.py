@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from recsys_jax.readers import columns
 from recsys_jax.readers.cells import as_text, as_text_or_empty, flags
-from recsys_jax.readers.formats import basket_signs, whole_rows
+from recsys_jax.readers.formats import whole_rows
+from recsys_jax.readers.formats.baskets import Lines, is_number, is_table, items_move, padding
 from recsys_jax.readers.formats.delimited import SEPARATORS, delimited_table, records
 from recsys_jax.readers.formats.table import Batch, DataFile, Format, RawTable
 from recsys_jax.readers.read_options import ReadOptions
@@ -40,7 +41,7 @@ def with_baskets_gathered(table: RawTable, options: ReadOptions) -> RawTable:
     lines = [line for line in zip(*cells, strict=True) if any(line)]
     if not _holds_baskets(headers[numbered[0]], lines, options):
         return table
-    fillers = pa.array(basket_signs.padding(lines), pa.string())
+    fillers = pa.array(padding(lines), pa.string())
 
     def batches(wanted: Sequence[int]) -> Iterator[Batch]:
         needed = sorted({*wanted, *numbered} - {len(headers)})
@@ -88,21 +89,19 @@ def _numbered(headers: Sequence[str], options: ReadOptions) -> list[int]:
     return []
 
 
-def _holds_baskets(header: str, lines: basket_signs.Lines, options: ReadOptions) -> bool:
+def _holds_baskets(header: str, lines: Lines, options: ReadOptions) -> bool:
     """A header such as `V1` is given to any table, so there the cells must look like baskets."""
     if re.fullmatch(rf"{_OF_ITEMS}\d+", columns.key(header)):
         return True
     if options.file_format in ("baskets", "wide"):
         return True
-    fillers = basket_signs.padding(lines)
+    fillers = padding(lines)
     baskets = [[cell for cell in line if cell and cell.lower() not in fillers] for line in lines]
     uneven = len(set(map(len, baskets))) > 1
     if not re.fullmatch(rf"({_NEUTRAL})\d+", columns.key(header)):  # `Address 1` or `Slot 1`
-        return uneven and basket_signs.items_move(baskets)
-    words = not all(basket_signs.is_number(cell) for basket in baskets for cell in basket)
-    return not basket_signs.is_table(baskets) and (
-        uneven or (words and basket_signs.items_move(baskets))
-    )
+        return uneven and items_move(baskets)
+    words = not all(is_number(cell) for basket in baskets for cell in basket)
+    return not is_table(baskets) and (uneven or (words and items_move(baskets)))
 
 
 def _lists(cells: dict[str, pa.Array], fillers: pa.Array) -> pa.Array:
@@ -142,7 +141,7 @@ def _header(file: DataFile, options: ReadOptions) -> _Header | None:
     return None
 
 
-def _is_header(cells: list[str], numbered: list[int], below: basket_signs.Lines) -> bool:
+def _is_header(cells: list[str], numbered: list[int], below: Lines) -> bool:
     """`item1, item2` or `1, 2, 3` could as well be the first basket."""
     if not below or any(any(line[len(cells) + 1 :]) for line in below):
         return False
@@ -163,8 +162,8 @@ def _is_header(cells: list[str], numbered: list[int], below: basket_signs.Lines)
         return True
     if len(numbered) < len(cells):
         return columns.header_score(cells, ReadOptions()) > 0
-    fillers = {"", *basket_signs.padding(below)}
-    words = sum(not basket_signs.is_number(c) and c.lower() not in fillers for c in items)
+    fillers = {"", *padding(below)}
+    words = sum(not is_number(c) and c.lower() not in fillers for c in items)
     gaps = padded and any(line[-1].lower() in fillers for line in below)
     return 2 * words > len(items) or (gaps and cells[0] == "0")
 
@@ -188,4 +187,4 @@ def _has_row_names(file: DataFile, header: _Header) -> bool:
     return any(row and row[-1].strip() for _, end, row in rows if end > header.line)
 
 
-FORMAT = Format("wide", lambda file, options: _header(file, options) is not None, _open)
+WIDE = Format("wide", lambda file, options: _header(file, options) is not None, _open)

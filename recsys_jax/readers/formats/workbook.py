@@ -1,16 +1,26 @@
 """Spreadsheets: xlsx, and xls and ods too. Cells are read as text, so 17850 stays 17850."""
 
+import re
+import zipfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
 
 from recsys_jax.errors import InputError
-from recsys_jax.readers.archives import first_bytes, is_workbook
-from recsys_jax.readers.formats.header import ROWS_SEARCHED, header_row
-from recsys_jax.readers.formats.merged_cells import merged_rows
-from recsys_jax.readers.formats.table import Batch, DataFile, Format, RawTable, counted_from
+from recsys_jax.readers.formats.delimited import ROWS_SEARCHED, header_row
+from recsys_jax.readers.formats.table import (
+    Batch,
+    DataFile,
+    Format,
+    RawTable,
+    counted_from,
+    first_bytes,
+    is_workbook,
+)
 from recsys_jax.readers.read_options import ReadOptions
 
 
@@ -83,4 +93,38 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
     return RawTable(sheet.headers, batches, detail=detail, unmerge=unmerge)
 
 
-FORMAT = Format("xlsx", _recognises, _open)
+WORKBOOK = Format("xlsx", _recognises, _open)
+
+
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell [^>]*?ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
+_FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)\d+"[^>]*(?<!/)>\s*<(?:\w+:)?(?:v>|is>|f)')
+
+
+def merged_rows(path: Path, sheet: str, column: int) -> list[tuple[int, int]]:
+    """Each merge's first and last row, from 1, since fastexcel leaves merged cells empty.
+
+    Column 0 is the first that is used.
+    """
+    try:
+        with zipfile.ZipFile(path) as book:
+            cells = book.read(_member(book, sheet))
+    except (zipfile.BadZipFile, KeyError, ElementTree.ParseError):  # xls and ods
+        return []
+    if b"mergeCell " not in cells:
+        return []
+    used = {match[1] for match in _FILLED.finditer(cells)}
+    wanted = min(map(_number, used), default=1) + column
+    merges = _MERGED.findall(cells)
+    return [(int(top), int(end)) for letters, top, end in merges if _number(letters) == wanted]
+
+
+def _member(book: zipfile.ZipFile, sheet: str) -> str:
+    sheets = ElementTree.fromstring(book.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    links = ElementTree.fromstring(book.read("xl/_rels/workbook.xml.rels"))
+    link_of = {s.get("name"): v for s in sheets for k, v in s.items() if k.endswith("}id")}
+    target = {link.get("Id"): link.get("Target", "") for link in links}[link_of[sheet]]
+    return target[1:] if target.startswith("/") else f"xl/{target}"
+
+
+def _number(letters: bytes) -> int:
+    return sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))

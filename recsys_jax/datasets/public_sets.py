@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from recsys_jax.readers.columns import RATINGS, SESSIONS
+from recsys_jax.datasets import RATINGS, SESSIONS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ def _konect(name: str, about: str, credit: str, network: str, sha256: str) -> En
     )
 
 
-CATALOGUE = (
+PUBLIC_SETS = (
     Entry(
         name="online_retail",
         kind=SESSIONS,
@@ -172,9 +172,9 @@ CATALOGUE = (
 
 def entry_named(name: str) -> Entry | None:
     """Whatever the case, with hyphen, space or underscore."""
-    by_key = {re.sub(r"[-_ ]", "", entry.name): entry for entry in CATALOGUE}
+    by_key = {re.sub(r"[-_ ]", "", entry.name): entry for entry in PUBLIC_SETS}
     return by_key.get(re.sub(r"[-_ ]", "", name.lower()))
 
 
 def names() -> str:
-    return ", ".join(entry.name for entry in CATALOGUE)
+    return ", ".join(entry.name for entry in PUBLIC_SETS)

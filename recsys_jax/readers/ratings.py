@@ -5,11 +5,10 @@ import numpy as np
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.vocabulary import Vocabulary
 from recsys_jax.errors import InputError
-from recsys_jax.readers.account import Account, empty
 from recsys_jax.readers.cells import AMBIGUOUS_COMMA, as_numbers
 from recsys_jax.readers.conditions import Condition, Test
 from recsys_jax.readers.ids import MISSING, IdColumn, renumbered
-from recsys_jax.readers.rows import Rows, Tables, read_rows
+from recsys_jax.readers.rows import Account, Rows, Tables, empty, read_rows
 
 
 def read_ratings(tables: Tables) -> RatingData:

@@ -1,4 +1,4 @@
-"""The catalogue, with every address pointed at a local server."""
+"""The public sets, with every address pointed at a local server."""
 
 import dataclasses
 import hashlib
@@ -13,7 +13,7 @@ import py7zr
 import pytest
 import requests
 
-from recsys_jax.datasets import catalogue
+from recsys_jax.datasets import public_sets
 from recsys_jax.errors import InputError
 from recsys_jax.readers import limits
 from recsys_jax.readers.cache import is_cached
@@ -51,11 +51,11 @@ def publish(monkeypatch):
     def serve(name, content, checked=None, status=200, short=0):
         served.update(content=content, status=status, short=short)
         entry = dataclasses.replace(
-            catalogue.entry_named(name),
+            public_sets.entry_named(name),
             address=f"http://127.0.0.1:{server.server_port}/{name}",
             sha256=hashlib.sha256(checked or content).hexdigest(),
         )
-        monkeypatch.setattr(catalogue, "CATALOGUE", (entry,))
+        monkeypatch.setattr(public_sets, "PUBLIC_SETS", (entry,))
         return requests
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -130,7 +130,7 @@ def test_a_set_behind_a_log_in(cache_folder, write):
         load_sessions("netflix")
 
 
-@pytest.mark.parametrize("entry", catalogue.CATALOGUE, ids=lambda entry: entry.name)
+@pytest.mark.parametrize("entry", public_sets.PUBLIC_SETS, ids=lambda entry: entry.name)
 def test_the_file_name_that_a_message_gives_is_one_that_is_used(entry, cache_folder, write):
     assert not is_cached(entry)
     write("x", cache_folder / entry.name / entry.file)
@@ -178,7 +178,9 @@ def test_the_recipe_on_the_real_file(real_data, cache_folder):
 def test_the_command_lists_and_downloads(cli, publish):
     status, out, _ = cli("datasets")
     assert status == 0
-    assert all(e.name in out and e.credit in out and e.terms in out for e in catalogue.CATALOGUE)
+    assert all(
+        e.name in out and e.credit in out and e.terms in out for e in public_sets.PUBLIC_SETS
+    )
     assert "in the cache\n" not in out
     publish("ml-100k", MOVIELENS)
     assert "in the cache\n" in cli("datasets", "--data=ml-100k")[1]
