@@ -1,10 +1,8 @@
 """Sphinx's settings. `make docs` builds from the repository's root, where the links start."""
 
 import importlib.metadata
-import inspect
 import re
 
-from recsys_jax import mf
 from recsys_jax.cli import flags
 from recsys_jax.cli.command import InputAndOutput
 from recsys_jax.cli.main import COMMANDS
@@ -18,8 +16,6 @@ include_patterns = ["README.md", "BUILD_NOTES.md", "data/README.md", "docs/*.md"
 external_toc_path = "docs/toc.yml"
 
 myst_heading_anchors = 4  # As on GitHub.
-myst_enable_extensions = ["substitution"]
-myst_substitutions = {"step_rules": inspect.getdoc(mf.SGD)}  # The five share their class's text.
 smartquotes = False  # They would turn the two hyphens of a flag into a dash.
 default_role = "literal"  # Single backticks in a docstring mean code, as in Markdown.
 autodoc_typehints = "none"  # The docstrings give shapes, which say more.

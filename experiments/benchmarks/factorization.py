@@ -73,7 +73,6 @@ def _time_ours(source: str | None, cache: Path) -> tuple[Timing, list[str]]:
     began = time.perf_counter()
     import jax
 
-    from recsys_jax.mf.methods import BY_NAME
     from recsys_jax.mf.training import train
 
     devices.configure_process(cache)
@@ -87,9 +86,9 @@ def _time_ours(source: str | None, cache: Path) -> tuple[Timing, list[str]]:
     folds = _folds(source)
     lanes = [_OPTIONS.lane(beta) for beta in PAPER_BETAS]
     for count in (1, 4, 8, 16):  # Each width that a sweep narrows to is compiled.
-        train(folds, BY_NAME["fixed"], lanes[:count], dataclasses.replace(_OPTIONS, max_epochs=1))
+        train(folds, "fixed", lanes[:count], dataclasses.replace(_OPTIONS, max_epochs=1))
     started, cpu_started = time.perf_counter(), time.process_time()
-    log = train(folds, BY_NAME["fixed"], lanes, _OPTIONS)
+    log = train(folds, "fixed", lanes, _OPTIONS)
     ended, cpu = time.perf_counter(), time.process_time() - cpu_started
     stopped = curves(log, _OPTIONS.max_epochs, _OPTIONS.stop_tolerance)
     fits = [

@@ -26,7 +26,6 @@ _ML_10M, _AMAZON_SHAPE = (69_878, 10_677, 10_000_000), (2_146_276, 1_231_018, 5_
 
 def _measure(users: int, items: int, size: int, epochs: int) -> tuple[float, float, int]:
     """Wall and CPU seconds, and peak bytes. Uniform pairs are the hardest case for a cache."""
-    from recsys_jax.mf.methods import BY_NAME
     from recsys_jax.mf.training import train
 
     devices.configure_process(cache_folder())
@@ -36,9 +35,9 @@ def _measure(users: int, items: int, size: int, epochs: int) -> tuple[float, flo
     folds = Folds(ratings, 5, 5, users, items, Scale(LOWEST, HIGHEST), seed=0)
     lanes = [SweepOptions().lane(beta) for beta in PAPER_BETAS]
     if (users, items, size) != _AMAZON_SHAPE:  # There, compiling is lost in the total.
-        train(folds, BY_NAME["fixed"], lanes, SweepOptions(max_epochs=1))
+        train(folds, "fixed", lanes, SweepOptions(max_epochs=1))
     started, cpu_started = time.perf_counter(), time.process_time()
-    train(folds, BY_NAME["fixed"], lanes, SweepOptions(max_epochs=epochs, stop_tolerance=HIGHEST))
+    train(folds, "fixed", lanes, SweepOptions(max_epochs=epochs, stop_tolerance=HIGHEST))
     wall, cpu = time.perf_counter() - started, time.process_time() - cpu_started
     return wall, cpu, peak_bytes()
 

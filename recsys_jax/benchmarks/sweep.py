@@ -23,7 +23,6 @@ def simulated_ratings(scale: float = 1) -> RatingData:
 
 def time_sweep(data: RatingData, engine: Engine) -> tuple[Rate, float]:
     """Updates a second, with laying out the folds and scoring each epoch; and the best RMSE."""
-    from recsys_jax.mf.methods import BY_NAME
     from recsys_jax.mf.training import train
 
     # No beta stops early, so every device does the same work.
@@ -32,7 +31,7 @@ def time_sweep(data: RatingData, engine: Engine) -> tuple[Rate, float]:
     log: dict[str, np.ndarray] = {}
 
     def sweep() -> None:
-        log.update(train(folds, BY_NAME["fixed"], lanes, options))
+        log.update(train(folds, "fixed", lanes, options))
 
     seconds = [seconds_of(sweep) for _ in range(2)]
     ratings = sum(len(folds.training(fold).values) for fold in range(FOLDS))

@@ -1,4 +1,4 @@
-"""The public functions. This is the one place that chooses between the plain form and a kernel."""
+"""An epoch and a score. This is the one place that chooses between the plain form and a kernel."""
 
 import functools
 import math
@@ -11,15 +11,10 @@ import numpy as np
 from recsys_jax.engines import EngineChoice
 from recsys_jax.errors import InputError
 from recsys_jax.mf import cpu, model
+from recsys_jax.mf.methods import Rule
 from recsys_jax.mf.model import Factors
-from recsys_jax.mf.model import init as init
-from recsys_jax.mf.model import predict as predict
 from recsys_jax.mf.ratings import Ratings, Triples, in_batches, in_order
-from recsys_jax.mf.rules import DAMPED as DAMPED
-from recsys_jax.mf.rules import DSSA as DSSA
-from recsys_jax.mf.rules import IDBD as IDBD
-from recsys_jax.mf.rules import SGD, Rule
-from recsys_jax.mf.rules import SMD as SMD
+from recsys_jax.mf.rules import SGD
 
 
 def prepare(users: Any, items: Any, values: Any, *, engine: str = "auto") -> Ratings:
@@ -78,7 +73,7 @@ def epoch(
         ratings: `Ratings` from `prepare`.
         rate: The learning rate, a scalar.
         penalty: The weight of the L2 penalty, a scalar.
-        rule: `SGD`, `DSSA`, `IDBD`, `SMD` or `DAMPED`. It must be the one that `init` was given.
+        rule: A `Rule`, such as `SGD` or `DSSA`. It must be the one that `init` was given.
         bias_penalties: A pair of arrays, `[U]` and `[V]`, with a penalty for each user's and each
             item's bias. With None, the biases have `penalty` too.
 

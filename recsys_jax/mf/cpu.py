@@ -21,9 +21,10 @@ import numpy as np
 from jax import lax
 
 from recsys_jax.mf import model
+from recsys_jax.mf.methods import Rule
 from recsys_jax.mf.model import Factors, Side, Sum
 from recsys_jax.mf.ratings import Ratings
-from recsys_jax.mf.rules import SGD, Rule
+from recsys_jax.mf.rules import SGD
 from recsys_jax.mf.settings import cpu_groups, cpu_width
 
 try:
@@ -132,11 +133,22 @@ def suit(factors: Factors, ratings: Ratings) -> bool:
 
 
 def _with_unit_axis(loop: Callable) -> Callable:
+    """Makes `loop` a native routine. XLA aborts the process on one that leaves an argument unread.
+
+    So the routine reads a number of each, and a barrier hides which arguments are constants, since
+    XLA would move those into the loop that uses them.
+    """
+
+    @functools.wraps(loop)
+    def reading_all(ratings: Ratings, *arrays: Any, **settings: Any) -> Any:
+        firsts = [leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves((ratings, arrays))]
+        nothing = jnp.isnan(model.add_up(firsts)) & (ratings.size < 0)
+        return loop(ratings._replace(size=ratings.size + nothing), *arrays, **settings)
+
     @functools.wraps(loop)
     def call(ratings: Ratings, *arrays: Any, **settings: Any) -> Any:
         arrays = jax.tree.map(lambda array: array[..., None], arrays)
-        # XLA aborts on a routine that does not read one of its arguments.
-        result = as_one_call(loop)(ratings._replace(rows=None), *arrays, **settings)
+        result = as_one_call(reading_all)(*lax.optimization_barrier((ratings, *arrays)), **settings)
         return jax.tree.map(lambda array: array[..., 0], result)
 
     return call
@@ -216,14 +228,14 @@ def _each_rating(step: Callable, ratings: Ratings, tables: Any, lanes: jax.Array
 
 
 def _through(scratch: dict, values: Any, zero: jax.Array) -> tuple[Any, dict]:
-    """Stores the values, in one scratch array for each shape, and reads them back."""
+    """Stores the values, in one scratch array for each shape and type, and reads them back."""
     leaves, structure = jax.tree.flatten(values)
-    shapes = [leaf.shape for leaf in leaves]
-    slots = [shapes[:at].count(shape) for at, shape in enumerate(shapes)]
-    scratch = scratch or {s: jnp.zeros((shapes.count(s) + 1, *s), leaves[0].dtype) for s in shapes}
-    for leaf, slot in zip(leaves, slots, strict=True):
-        scratch = scratch | {leaf.shape: _write(scratch[leaf.shape], leaf, zero + slot)}
-    stored = [scratch[shape][slot] for shape, slot in zip(shapes, slots, strict=True)]
+    kinds = [(leaf.shape, leaf.dtype.name) for leaf in leaves]
+    slots = [kinds[:at].count(kind) for at, kind in enumerate(kinds)]
+    scratch = scratch or {k: jnp.zeros((kinds.count(k) + 1, *k[0]), k[1]) for k in kinds}
+    for leaf, kind, slot in zip(leaves, kinds, slots, strict=True):
+        scratch = scratch | {kind: _write(scratch[kind], leaf, zero + slot)}
+    stored = [scratch[kind][slot] for kind, slot in zip(kinds, slots, strict=True)]
     return jax.tree.unflatten(structure, stored), scratch
 
 
@@ -244,11 +256,11 @@ def _by_factor(side: Side, index: jax.Array) -> Side:
 
 def _touch(side: Side, index: jax.Array) -> jax.Array:
     """Reads a number from each cache line of a row, since XLA has no prefetch instruction."""
-    rows, biases = _by_factor(side, index)
-    factors, lanes, _ = rows.weight.shape
+    rows, biases = map(jax.tree.leaves, _by_factor(side, index))
+    factors, lanes, _ = rows[0].shape
     firsts = range(0, factors, _NUMBERS_A_CACHE_LINE // lanes)[:_MOST_LINES]
     touched = [row[k][0] for row in rows for k in firsts] + [row[factors - 1][-1] for row in rows]
-    return model.add_up(touched + [bias[0] for bias in biases or ()])
+    return model.add_up(touched + [bias[0] for bias in biases])
 
 
 def _rating(ratings: Ratings, position: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

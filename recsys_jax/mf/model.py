@@ -14,8 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from recsys_jax.mf.methods import Rule, Step
 from recsys_jax.mf.ratings import EMPTY, Ratings
-from recsys_jax.mf.rules import SGD, Rule, State, Step
+from recsys_jax.mf.rules import BUILT_IN, SGD
 
 # A prediction this many times the scale's width outside it comes from a model that has diverged.
 _WILD = 250
@@ -39,11 +40,18 @@ class Factors(NamedTuple):
     state: Any = ()
 
 
-class Side(NamedTuple):
-    """The rule's state for all users, all items, or one of them."""
+class Learner(NamedTuple):
+    """Weights, and what the rule remembers of them: a pytree of arrays of their shape."""
 
-    factors: State
-    bias: State | None
+    weight: Any
+    state: Any
+
+
+class Side(NamedTuple):
+    """All users, all items, or one of them."""
+
+    factors: Learner
+    bias: Learner | None
 
 
 class Shared(NamedTuple):
@@ -105,27 +113,29 @@ def init(
 
 def started(factors: Factors, rule: Rule) -> Factors:
     """The same weights, with the rule's first state."""
-    users, items, user_biases, item_biases = jax.tree.map(rule.init, factors[:4])
+    users, items, user_biases, item_biases = (
+        None if weight is None else _fresh(rule, weight) for weight in factors[:4]
+    )
     return joined(Side(users, user_biases), Side(items, item_biases))
 
 
 def sides(factors: Factors, rule: Rule) -> tuple[Side, Side]:
-    kind = type(jax.eval_shape(rule.init, 0.0))
-    kept = factors.state or ((),) * 4
-    if 1 + len(kept[0]) != len(kind._fields):
+    first = jax.eval_shape(rule.init, 0.0)
+    states = factors.state or (first if not jax.tree.leaves(first) else (),) * 4
+    if jax.tree.structure(states[0]) != jax.tree.structure(first):
         raise ValueError("These factors were made for another rule. Give `init` the same `rule`.")
     users, items, user_biases, item_biases = (
-        None if weight is None else kind(weight, *rest)
-        for weight, rest in zip(factors[:4], kept, strict=True)
+        None if weight is None else Learner(weight, state)
+        for weight, state in zip(factors[:4], states, strict=True)
     )
-    return Side(users, user_biases), Side(items, item_biases)
+    return Side(users, user_biases), Side(items, item_biases)  # type: ignore[arg-type]
 
 
 def joined(users: Side, items: Side) -> Factors:
     """Undoes `sides`."""
-    states: list[Any] = [users.factors, items.factors, users.bias, items.bias]
-    weights, kept = [s and s.weight for s in states], tuple(s[1:] if s else () for s in states)
-    return Factors._make([*weights, kept if kept[0] else ()])
+    learners = users.factors, items.factors, users.bias, items.bias
+    weights, states = zip(*(one or (None, ()) for one in learners), strict=True)
+    return Factors._make([*weights, states if jax.tree.leaves(states) else ()])
 
 
 def predict(factors: Factors, users: Any, items: Any) -> jax.Array:
@@ -160,10 +170,11 @@ def shared_terms(rule: Rule, user: Side, item: Side, value: jax.Array) -> Shared
     def total(own: Side, partner: Side) -> jax.Array | None:
         if rule.term is None:
             return None
-        terms = _over_factors(rule.term, own.factors, partner.factors)
+        term = functools.partial(_weight_by_weight, rule, rule.term)
+        terms = _over_factors(term, own.factors, partner.factors)
         if own.bias:
             one = _one(rule, own.bias)
-            terms += rule.term(own.bias, one) + rule.term(one, partner.bias)
+            terms += term(own.bias, one) + term(one, partner.bias)
         return terms
 
     return Shared(value - prediction(user, item), total(user, item), total(item, user))
@@ -181,12 +192,13 @@ def update_rows(
     """Both rows after their rating, each from the old value of the other."""
 
     def moved(own: Side, partner: Side, total: jax.Array, bias_penalty: jax.Array) -> Side:
-        step = Step(shared.error, total, rate, penalty)
-        factors = rule.update(own.factors, partner.factors, step)
-        if own.bias is None:
-            return Side(factors, None)
-        step = step._replace(regularization=bias_penalty)
-        return Side(factors, rule.update(own.bias, _one(rule, own.bias), step))
+        def learned(one: Learner, other: Learner, penalty: jax.Array) -> Learner:
+            return _learned(
+                rule, one.state, Step(rate, penalty, shared.error, one.weight, *other, total)
+            )
+
+        bias = own.bias and learned(own.bias, _one(rule, own.bias), bias_penalty)
+        return Side(learned(own.factors, partner.factors, penalty), bias)
 
     on_user, on_item = bias_penalties or (penalty, penalty)
     return (
@@ -195,8 +207,26 @@ def update_rows(
     )
 
 
+def _learned(rule: Rule, state: Any, step: Step) -> Learner:
+    """The gradient is that of (error^2 + penalty * weight^2) / 2."""
+    gradient = -(step.error * step.partner - step.penalty * step.weight)
+    answer = _weight_by_weight(rule, rule.update, gradient, state, step)
+    if jax.tree.structure(answer) != jax.tree.structure((gradient, state)) or any(
+        jnp.shape(leaf) != gradient.shape for leaf in jax.tree.leaves(answer)
+    ):
+        raise ValueError(
+            "A rule's `update` returns a pair: a scalar to add to the weight, and a state like "
+            "the one that it was given."
+        )
+    change, state = jax.tree.map(lambda new, old: new.astype(old.dtype), answer, (gradient, state))
+    return Learner(step.weight + change, state)
+
+
 def end_epoch(rule: Rule, side: Side) -> Side:
-    return Side(*(s and rule.end_epoch(s) for s in side)) if rule.end_epoch else side
+    def ended(one: Learner) -> Learner:
+        return one._replace(state=_weight_by_weight(rule, lambda _, s: rule.end_epoch(s), *one))  # type: ignore[misc]
+
+    return Side(ended(side.factors), side.bias and ended(side.bias)) if rule.end_epoch else side
 
 
 def squared_error(predicted: jax.Array, value: jax.Array, low: Any, high: Any) -> jax.Array:
@@ -219,8 +249,28 @@ def _over_factors(term: Callable, *rows: Any) -> jax.Array:
     return add_up(term(*jax.tree.map(lambda a, k=k: a[k], rows)) for k in factors)
 
 
-def _one(rule: Rule, bias: State) -> State:
-    return rule.init(jnp.ones_like(bias.weight))
+def _one(rule: Rule, bias: Learner) -> Learner:
+    return _fresh(rule, jnp.ones_like(bias.weight))
+
+
+def _fresh(rule: Rule, weight: jax.Array) -> Learner:
+    def spread(leaf: Any) -> jax.Array:
+        dtype = weight.dtype if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None
+        return jnp.broadcast_to(jnp.asarray(leaf, dtype), weight.shape)
+
+    if any(leaf.shape for leaf in jax.tree.leaves(jax.eval_shape(rule.init, 0.0))):
+        raise ValueError("A rule's `init` is for one weight, and returns only scalars.")
+    return Learner(weight, jax.tree.map(spread, _weight_by_weight(rule, rule.init, weight)))
+
+
+def _weight_by_weight(rule: Rule, function: Callable, *arguments: Any) -> Any:
+    """A user's function sees scalars, so that a sum or a norm in it cannot mix models."""
+    if rule in BUILT_IN:
+        return function(*arguments)
+    shape = jax.tree.leaves(arguments)[0].shape
+    for _ in shape:
+        function = jax.vmap(function)
+    return function(*jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape), arguments))
 
 
 def plain_epoch(

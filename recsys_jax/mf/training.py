@@ -13,8 +13,9 @@ from recsys_jax.mf.biases import Biases
 from recsys_jax.mf.curves import hopeful, stops
 from recsys_jax.mf.driver import Driver
 from recsys_jax.mf.folds import Folds
-from recsys_jax.mf.methods import Method, TrainingRecord
+from recsys_jax.mf.methods import Method, Rule, next_rates
 from recsys_jax.mf.model import Factors
+from recsys_jax.mf.rules import as_method, numbers_kept
 from recsys_jax.mf.settings import FactorOptions, Lane
 from recsys_jax.mf.threads import ThreadedDriver
 from recsys_jax.monitor import UNMONITORED, Monitor, Snapshot, Stage, prefixed, within
@@ -48,17 +49,16 @@ _PAPERS_PROTOCOL = Extras()
 
 def train(
     folds: Folds,
-    method: Method,
+    method: str | Rule | Method,
     lanes: Sequence[Lane],
     options: FactorOptions,
     monitor: Monitor = UNMONITORED,
     extras: Extras = _PAPERS_PROTOCOL,
 ) -> Log:
     """Trains every lane on every fold: together, or in groups that suit the device."""
+    method, size = as_method(method), len(folds.shuffled.values)
     engine, rows = options.chosen_engine().name, folds.user_count + folds.item_count
-    needs = settings.footprint(
-        len(folds.shuffled.values), rows, folds.count, method.arrays, options
-    )
+    needs = settings.footprint(size, rows, folds.count, numbers_kept(method), options)
     on_biases = [extras.biases and extras.biases.penalties] * folds.count
     trainer = _LaneTrainer(
         folds, method, options, extras, _DRIVERS[engine](folds, method, on_biases)
@@ -96,18 +96,16 @@ class _LaneTrainer:
                 places = np.resize([list(running).index(at) for at in np.flatnonzero(live)], width)
                 self.driver.start(self.driver.factors(), places)
                 log["running"] = running[places]
-            self._add_epoch(log, lanes)
+            self._add_epoch(log, lanes, live)
             log["lengths"] = log["lengths"] + live
             epochs = len(log["rmse"])
             monitor.update(epochs / min(epochs + _EPOCHS_AHEAD, self.options.max_epochs), snapshot)
         log["total_seconds"] = log["seconds"][:, :1].sum(axis=0)
         return {name: log[name] for name in log.keys() - {"running", "training_mse"}}
 
-    def _add_epoch(self, log: Log, lanes: Sequence[Lane]) -> None:
+    def _add_epoch(self, log: Log, lanes: Sequence[Lane], live: np.ndarray) -> None:
         running, started = log["running"], time.perf_counter()
-        with np.errstate(over="ignore"):  # A rate beyond float32 diverges, as it should.
-            record = TrainingRecord(self.folds, log["training_mse"])
-            rates = self.method.schedule(record, lanes).astype(np.float32)
+        rates = next_rates(self.method, self.folds, lanes, log["training_mse"], live)
         scheduling = time.perf_counter() - started
         penalties = np.array([lane.penalty for lane in lanes], np.float32)
         errors = self.driver.epoch(rates[:, running], penalties[running])

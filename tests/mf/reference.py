@@ -1,11 +1,13 @@
 """Slow, plain float64 NumPy versions of the rules, with made-up ratings to try them on."""
 
+import jax
 import numpy as np
 
 from recsys_jax.datasets.simulated_ratings import RatingShape, simulate_ratings
 from recsys_jax.mf.folds import make_folds
 
 LAMBDA = 0.015
+ENGINES = ["cpu", "portable"] if jax.default_backend() == "cpu" else ["portable"]
 
 
 def small_data(name="small", seed=0, **changes):

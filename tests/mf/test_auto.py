@@ -7,8 +7,8 @@ from mf.reference import small_data, small_folds
 from recsys_jax.mf import methods
 from recsys_jax.mf.curves import curves
 from recsys_jax.mf.folds import make_folds
-from recsys_jax.mf.methods import BY_NAME
 from recsys_jax.mf.ratings import Triples
+from recsys_jax.mf.rules import BY_NAME
 from recsys_jax.mf.settings import FactorOptions, Lane
 from recsys_jax.mf.training import train
 
@@ -59,7 +59,7 @@ def test_the_held_out_ratings_have_no_say_in_the_rates():
 def test_a_fold_backs_off_when_its_rate_stops_paying():
     def rates(*errors_by_fold):
         mse = np.array(errors_by_fold).T[:, :, None]
-        return methods.auto(methods.TrainingRecord(small_folds(), mse), LANES)[:, 0]
+        return methods.next_rates(AUTO, small_folds(), LANES, mse, live=[True])[:, 0]
 
     paying = [1.0, 0.8, 0.6]
     cut = rates(paying, [1.0, 0.601, 0.6], [0.5, 0.55, 0.6]) / rates(paying, paying, paying)

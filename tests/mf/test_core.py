@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import export
-from mf.reference import LAMBDA, plain_rmse, plain_sgd, small_folds
+from mf.reference import ENGINES, LAMBDA, plain_rmse, plain_sgd, small_folds
 
 from recsys_jax import InputError, mf
 from recsys_jax.mf import cpu, driver, ratings, threads
-from recsys_jax.mf.methods import BY_NAME
+from recsys_jax.mf.rules import BY_NAME
 
-ENGINES = ["cpu", "portable"] if jax.default_backend() == "cpu" else ["portable"]
 BOTH_ENGINES = pytest.mark.parametrize("engine", ENGINES)
 ON_A_CPU = pytest.mark.skipif("cpu" not in ENGINES, reason="inspects a program for a CPU")
 TRIPLES = small_folds().training(0)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from mf.reference import small_data
 
-from recsys_jax import api, devices
+from recsys_jax import api, devices, mf
 from recsys_jax.datasets.simulated_ratings import SHAPES, simulated_rating_sets
 from recsys_jax.errors import InputError
 from recsys_jax.mf.curves import SHIPPED_LINE, SHIPPED_LINE_DATA
@@ -96,6 +96,59 @@ def test_one_data_set_runs_every_method_and_uses_the_shipped_line():
     assert 0 < auto < rows["auto"]["seconds"]
     assert result.summary["methods"][-1]["median_seconds_saved"] == pytest.approx(1 - auto / fixed)
     assert result.summary["answer"][-1].index("time") < result.summary["answer"][-1].index("passes")
+
+
+def test_a_rule_and_a_schedule_of_ones_own_are_swept_and_compared():
+    twice = mf.Rule(mf.SGD.init, lambda g, state, step: (-2 * step.rate * g, state), "twice")
+    halved = mf.Method(twice, lambda r: (r.alpha if r.epoch else r.beta) / 2, "halved")
+    plain = run(beta_sweep, small_data(), **SWEEP).results
+    own = run(beta_sweep, small_data(), method=halved, **SWEEP)
+    assert own.results["rmse"].to_pylist() == pytest.approx(plain["rmse"].to_pylist(), abs=1e-5)
+    assert (own.summary["method"], "halved" in own.summary["answer"][0]) == ("halved", True)
+    rows = run(adaptive_rates, small_data(), methods=["fixed", halved, twice], **SWEEP).results
+    assert rows["method"].to_pylist() == ["fixed", "halved", "twice"]
+    epochs = rows["epochs"].to_pylist()
+    assert epochs[0] == epochs[1] > epochs[2]
+
+
+def test_an_edited_schedule_is_computed_again_and_sees_the_training_errors(tmp_path):
+    seen = []
+
+    def epochs(rate):
+        method = mf.Method(mf.SGD, lambda record: seen.append(record.errors) or rate)
+        result = run(adaptive_rates, small_data(), out=tmp_path, methods=method, **SWEEP)
+        return result.results["epochs"][0].as_py()
+
+    assert epochs(0.04) > epochs(0.1)
+    assert len(seen[0]) == 0 < seen[-1][-1] < seen[-1][0]
+
+
+@pytest.mark.parametrize("names", [["fixed"], ["own", "own"]])
+def test_methods_of_ones_own_need_names_of_their_own(names):
+    with pytest.raises(InputError, match="another `name`"):
+        run(adaptive_rates, methods=[mf.Method(mf.SGD, lambda r: 1, name) for name in names])
+
+
+@pytest.mark.parametrize("worse", [True, False])
+def test_a_saving_that_ends_at_a_worse_error_says_so_in_its_sentence(worse, monkeypatch):
+    def made_up(folds, method, lanes, config, monitor):
+        """A larger beta, and `auto`, stop sooner. Each ends with a rise to its last RMSE."""
+        lengths = [4 if method == "auto" else round(12 - 30 * lane.beta) for lane in lanes]
+        rmse = np.ones((12, len(lanes)))
+        rmse[0] = 1.2
+        for lane, length in enumerate(lengths):
+            rmse[length - 1, lane] = 1.311 if worse and length < 11 else 1.29
+        return {"rmse": rmse, "seconds": np.ones_like(rmse), "lengths": np.array(lengths)}
+
+    monkeypatch.setattr("recsys_jax.mf.training.train", made_up)
+    for module, more, words in [
+        (beta_sweep, {}, "1.311 against the fixed rate's 1.290"),
+        (beta_prediction, {}, "1.311 against the fixed rate's 1.290"),
+        (adaptive_rates, {"methods": ("lre", "auto")}, "by up to 0.0210"),
+    ]:
+        for line in run(module, *three_sets(), **SWEEP, **more).summary["answer"]:
+            sentence = line.split(". ")[0]
+            assert ("worse RMSE" in sentence, words in sentence) == (worse, worse)
 
 
 def test_equal_names_and_repeated_pairs_are_reported():

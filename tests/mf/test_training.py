@@ -3,22 +3,21 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from mf.reference import LAMBDA, cross_validated, plain_rmse, small_data, small_folds
+from mf.reference import ENGINES, LAMBDA, cross_validated, plain_rmse, small_data, small_folds
 
 from recsys_jax import devices
 from recsys_jax.mf import biases, curves, settings, threads
 from recsys_jax.mf.curves import fit_line, mean_interval
 from recsys_jax.mf.driver import Driver
 from recsys_jax.mf.folds import make_folds
-from recsys_jax.mf.methods import BY_NAME
 from recsys_jax.mf.model import Factors
 from recsys_jax.mf.ratings import Triples
+from recsys_jax.mf.rules import BY_NAME
 from recsys_jax.mf.settings import FactorOptions, Lane
 from recsys_jax.mf.training import Extras, train
 from recsys_jax.monitor import UNMONITORED, Monitor
 
 OPTIONS = FactorOptions(factors=3, alpha=0.04, max_epochs=60)
-ENGINES = ["cpu", "portable"] if jax.default_backend() == "cpu" else ["portable"]
 BOTH_ENGINES = pytest.mark.parametrize("engine", ENGINES)
 SIX_BETAS = [0.02, 0.2, 0.06, 50.0, 0.1, 0.15]
 

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from recsys_jax.errors import InputError
 from recsys_jax.mf.curves import DIVERGED, SHIPPED_LINE, SHIPPED_LINE_DATA, TARGET_MARGIN, Curve
+from recsys_jax.mf.methods import Method, Rule
 from recsys_jax.mf.settings import METHODS, PredictionOptions
 from recsys_jax.options import option
 from recsys_jax.readers.read_options import ReadOptions
@@ -20,6 +22,7 @@ from recsys_jax.studies.ratings.sets import (
     curves_by_beta,
     data_summary,
     lanes_cell,
+    name_of,
     prepare_sets,
     warn_of_data,
 )
@@ -45,7 +48,23 @@ from recsys_jax.studies.study import Analysis, Inputs, Study
 class AdaptiveRatesConfig(PredictionOptions):
     """The settings of `adaptive_rates`."""
 
-    methods: tuple[str, ...] = option(METHODS, "The ways to set the rate.", choices=METHODS)
+    methods: tuple[str | Rule | Method, ...] = option(
+        METHODS,
+        "The ways to set the rate. In Python one may be your own `mf.Rule` or `mf.Method`.",
+        choices=METHODS,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for own in (method for method in self.methods if not isinstance(method, str)):
+            if self.names.count(own.name) > 1 or own.name in _RESERVED_NAMES:
+                raise InputError(
+                    f"The name {own.name!r} is taken. Give your method another `name`."
+                )
+
+    @property
+    def names(self) -> list[str]:
+        return [name_of(method) for method in self.methods]
 
 
 def prepare(
@@ -67,14 +86,14 @@ def plan(config: AdaptiveRatesConfig, sets: Sequence[RatingSet], run: Run) -> di
         for repeat in range(config.repeats):
             beta = predicted.get((rated.name, repeat), SHIPPED_LINE.beta_for(config.reduction))
             # The fixed rate sets the target, so it runs even when it is not shown.
-            for name in ("fixed", *config.methods):
-                betas = [beta if name == "lre" else config.alpha]
-                cells[Key(name, rated.name, repeat)] = lanes_cell(
-                    rated, config, repeat, name, betas
-                )
+            for method in ("fixed", *config.methods):
+                betas = [beta if method == "lre" else config.alpha]
+                cell = lanes_cell(rated, config, repeat, method, betas)
+                cells[Key(name_of(method), rated.name, repeat)] = cell
     return cells
 
 
+_RESERVED_NAMES = ("fixed", "lre", "auto", "sweep", "predicted")
 SHIPPED = "the shipped line"
 _SCHEMA = pa.schema(
     {
@@ -109,13 +128,13 @@ def analyse(
     curves = {
         key: curve
         for key, outcome in outcomes.items()
-        if key.kind in ("fixed", *config.methods)
+        if key.kind in ("fixed", *config.names)
         for curve in curves_by_beta(outcome, config).values()
     }
     repeats = range(config.repeats)
     pairs = {
         key: (curves[key], curves[key._replace(kind="fixed")])
-        for key in (Key(m, s.name, r) for s in sets for r in repeats for m in config.methods)
+        for key in (Key(m, s.name, r) for s in sets for r in repeats for m in config.names)
     }
     rows = [
         {"dataset": key.dataset, "method": key.kind, "repeat": key.repeat, **_scores(*pair)}
@@ -123,11 +142,15 @@ def analyse(
         for key, pair in pairs.items()
     ]
     methods = []
-    for name in config.methods:
+    for name in config.names:
         each = [_savings([pairs[Key(name, s.name, r)] for s in sets]) for r in repeats]
-        own = (pair for key, pair in pairs.items() if key.kind == name)
-        excesses = [a.best_rmse - b.best_rmse for a, b in own if a.best_rmse and b.best_rmse]
-        worst = {"worst_rmse_excess": max(excesses, default=None)}
+        own = [pair for key, pair in pairs.items() if key.kind == name]
+        at_best = [a.best_rmse - b.best_rmse for a, b in own if a.best_rmse and b.best_rmse]
+        at_stop = [a.final_rmse - b.final_rmse for a, b in own if a.final_rmse and b.final_rmse]
+        worst = {
+            "worst_rmse_excess": max(at_best, default=None),
+            "worst_final_rmse_excess": max(at_stop, default=None),
+        }
         methods.append({"method": name} | over_repeats(each)[0] | worst)
     summary = {"data": data_summary(sets), "methods": methods}
     return Analysis(pa.Table.from_pylist(rows, _SCHEMA), summary, MethodCurves(curves, sweeps))
@@ -177,7 +200,7 @@ def present(
             rated.name,
             "epoch",
             "held-out RMSE",
-            [rmse_series(name, curves[Key(name, rated.name, 0)]) for name in config.methods],
+            [rmse_series(name, curves[Key(name, rated.name, 0)]) for name in config.names],
         )
         for rated in sets
     ]
@@ -217,6 +240,9 @@ def _sentence(found: Mapping[str, Any], data_sets: int) -> str:
     else:
         where = f"on {reached:.3g} of {data_sets} data sets"
         reach = f"reaches the target {where}, with a median of {saving}"
+    if (at_stop := found["worst_final_rmse_excess"] or 0) > TARGET_MARGIN:
+        worse = f"training ends at a worse RMSE than fixed's, by up to {at_stop:.4f}"
+        reach += f", {'but' if reached else 'and'} {worse}"
     return f"{name} {reach}. At worst its best RMSE differs from fixed's by {excess:+.4f}."
 
 

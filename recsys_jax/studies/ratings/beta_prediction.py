@@ -19,6 +19,7 @@ from recsys_jax.studies.ratings.sweeps import (
     LANE_COLUMNS,
     Key,
     Sweep,
+    at_a_worse_error,
     best_prediction,
     figure,
     over_repeats,
@@ -83,6 +84,8 @@ def _findings(sweep: Sweep) -> dict[str, Any]:
         "mean_reduction": mean,
         "low": low,
         "high": high,
+        "rmse": mean_interval([curve.final_rmse for curve in curves if curve.final_rmse])[0],
+        "baseline_rmse": sweep.baseline.final_rmse,
     }
 
 
@@ -105,8 +108,10 @@ def present(
         {
             "test": found["test"],
             "epochs at the fixed rate": shown(found, "baseline_epochs"),
+            "its RMSE": shown(found, "baseline_rmse", ".4f"),
             "predictors": f"{found['predictors']:.3g}",
             "diverged": f"{found['diverged']:.3g}",
+            "mean RMSE": shown(found, "rmse", ".4f"),
             "mean reduction": shown(found, "mean_reduction", ".1%"),
             "low": shown(found, "low", ".1%"),
             "high": shown(found, "high", ".1%"),
@@ -140,7 +145,7 @@ def _sentence(found: Mapping[str, Any], config: BetaPredictionConfig) -> str:
     runs, lost = (round(found[name] * config.repeats) for name in ("predictors", "diverged"))
     return (
         f"{found['test']}: asked to save {config.reduction:.0%} of the epochs, the predicted "
-        f"rates save {shown(found, 'mean_reduction', '.0%')} on average."
+        f"rates save {shown(found, 'mean_reduction', '.0%')} on average{at_a_worse_error(found)}."
         + f" Of {runs}, {lost} diverged."
         * (lost > 0)
     )

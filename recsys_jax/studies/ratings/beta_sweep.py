@@ -7,16 +7,26 @@ from typing import Any
 import pyarrow as pa
 
 from recsys_jax.mf.curves import fit_line
+from recsys_jax.mf.methods import Method, Rule
 from recsys_jax.mf.settings import SweepOptions
+from recsys_jax.options import option
+from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Curves, Presentation, Series, Table
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies.ratings.sets import RatingSet, data_summary, prepare_sets, warn_of_data
+from recsys_jax.studies.ratings.sets import (
+    RatingSet,
+    data_summary,
+    name_of,
+    prepare_sets,
+    warn_of_data,
+)
 from recsys_jax.studies.ratings.sweeps import (
     LANE_COLUMNS,
     Key,
     Sweep,
+    at_a_worse_error,
     figure,
     over_repeats,
     protocol_notes,
@@ -25,7 +35,7 @@ from recsys_jax.studies.ratings.sweeps import (
     sweep_cells,
     sweep_warnings,
 )
-from recsys_jax.studies.study import Analysis, Study
+from recsys_jax.studies.study import Analysis, Inputs, Study
 
 _SCHEMA = pa.schema({"dataset": pa.string(), **LANE_COLUMNS})
 
@@ -34,10 +44,22 @@ _SCHEMA = pa.schema({"dataset": pa.string(), **LANE_COLUMNS})
 class BetaSweepConfig(SweepOptions):
     """The settings of `beta_sweep`."""
 
+    method: str | Rule | Method = option(  # noqa: RUF009
+        "fixed",
+        "The step rule to sweep. In Python it may be an `mf.Rule` or an `mf.Method` of your own.",
+        choices=("fixed", "dssa", "idbd", "smd"),
+    )
+
+
+def prepare(
+    config: BetaSweepConfig, sources: Sequence[Any], reading: ReadOptions
+) -> Inputs[BetaSweepConfig, list[RatingSet]]:
+    return prepare_sets(config, sources, reading, [config.method])
+
 
 def plan(config: BetaSweepConfig, sets: Sequence[RatingSet], run: Run) -> dict[Key, Cell]:
     warn_of_data(sets, run)
-    return sweep_cells(config, sets)
+    return sweep_cells(config, sets, config.method)
 
 
 def analyse(
@@ -51,6 +73,7 @@ def analyse(
     pooled = fit_line([point for sweep in sweeps for point in sweep.points])
     summary = {
         "data": data_summary(sets),
+        "method": name_of(config.method),
         "datasets": findings,
         "pooled_line": pooled._asdict() if pooled else None,
     }
@@ -63,6 +86,7 @@ def _findings(sweep: Sweep) -> dict[str, Any]:
         for beta, curve in sweep.curves.items()
         if (reduction := curve.reduction(sweep.baseline)) is not None
     }
+    best = max(reductions, key=reductions.__getitem__, default=None)
     return {
         "dataset": sweep.dataset,
         "baseline_epochs": sweep.baseline.epochs,
@@ -70,7 +94,8 @@ def _findings(sweep: Sweep) -> dict[str, Any]:
         "r_squared": sweep.line and sweep.line.r_squared,
         "slope": sweep.line and sweep.line.slope,
         "intercept": sweep.line and sweep.line.intercept,
-        "best_beta": max(reductions, key=reductions.__getitem__, default=None),
+        "best_beta": best,
+        "rmse": best and sweep.curves[best].final_rmse,
         "baseline_status": sweep.baseline.status,
         "baseline_rmse": sweep.baseline.final_rmse,
     }
@@ -120,10 +145,13 @@ def _sentence(found: Mapping[str, Any], config: BetaSweepConfig) -> str:
         return f"{found['dataset']}: training diverged, so no saving can be measured."
     epochs = shown(found, "baseline_epochs")
     baseline = f"the {epochs} epochs that a fixed {config.alpha:g} takes"
+    if config.method != "fixed":
+        baseline = f"the {epochs} epochs that {name_of(config.method)} takes from {config.alpha:g}"
     if found["max_reduction"] <= 0:
         return f"{found['dataset']}: no beta saves any of {baseline}."
     best = f"beta = {found['best_beta']:g}" if config.repeats == 1 else "the best beta"
-    return f"{found['dataset']}: {best} saves {shown(found, 'max_reduction', '.0%')} of {baseline}."
+    saving = f"{best} saves {shown(found, 'max_reduction', '.0%')} of {baseline}"
+    return f"{found['dataset']}: {saving}{at_a_worse_error(found)}."
 
 
 def _panel(found: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> Curves:
@@ -147,7 +175,7 @@ STUDY = Study(
     "beta_sweep",
     "Epochs that a larger first learning rate saves in matrix factorisation.",
     BetaSweepConfig,
-    prepare_sets,
+    prepare,
     plan,
     analyse,
     present,

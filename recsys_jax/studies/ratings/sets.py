@@ -11,6 +11,7 @@ from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.simulated_ratings import simulated_rating_sets
 from recsys_jax.mf.curves import Curve, curves
 from recsys_jax.mf.folds import check_ratings, make_folds
+from recsys_jax.mf.methods import Method, Rule
 from recsys_jax.mf.settings import FactorOptions, Footprint, SweepOptions, footprint, lane_groups
 from recsys_jax.monitor import Monitor
 from recsys_jax.readers.loading import load_ratings
@@ -23,6 +24,7 @@ from recsys_jax.studies.study import Inputs
 
 _FEW_RATINGS = 5_000
 
+AnyMethod = str | Rule | Method
 Config = TypeVar("Config", bound=SweepOptions)
 
 
@@ -40,13 +42,14 @@ class RatingSet:
     def fingerprint(self) -> str:
         return self.data.fingerprint()
 
-    def footprint(self, options: FactorOptions, folds: int, method: str) -> Footprint:
-        from recsys_jax.mf.methods import BY_NAME
+    def footprint(self, options: FactorOptions, folds: int, method: AnyMethod) -> Footprint:
+
+        from recsys_jax.mf.rules import numbers_kept
 
         rows = len(self.data.user_vocabulary) + len(self.data.item_vocabulary)
-        return footprint(len(self.data), rows, folds, BY_NAME[method].arrays, options)
+        return footprint(len(self.data), rows, folds, numbers_kept(method), options)
 
-    def require_memory(self, options: FactorOptions, folds: int, method: str) -> None:
+    def require_memory(self, options: FactorOptions, folds: int, method: AnyMethod) -> None:
         cures = ["fewer --factors", "less data"] + ["fewer --folds"] * (folds > 2)
         cures += ["only the methods fixed and lre"] * (method not in ("fixed", "lre"))
         needed = self.footprint(options, folds, method).total(lanes=1)
@@ -61,7 +64,7 @@ def prepare_sets(
     config: Config,
     sources: Sequence[Any],
     reading: ReadOptions,
-    methods: Sequence[str] = ("fixed",),
+    methods: Sequence[AnyMethod] = ("fixed",),
 ) -> Inputs[Config, list[RatingSet]]:
     loaded = [read_set(source, reading) for source in sources]
     sets: list[RatingSet] = []
@@ -106,6 +109,10 @@ def data_summary(sets: Sequence[RatingSet]) -> dict[str, Any]:
     return {"simulated": any(one["simulated"] for one in each), **totals}
 
 
+def name_of(method: AnyMethod) -> str:
+    return method if isinstance(method, str) else method.name
+
+
 def identity(rated: RatingSet, options: FactorOptions, **more: Any) -> dict[str, Any]:
     """The engine is left out, since every stored cell records its own."""
     names = {field.name for field in dataclasses.fields(FactorOptions)} - {"engine"}
@@ -117,31 +124,34 @@ def identity(rated: RatingSet, options: FactorOptions, **more: Any) -> dict[str,
 
 
 def bytes_needed(
-    rated: RatingSet, options: FactorOptions, folds: int, method: str, lanes: int
+    rated: RatingSet, options: FactorOptions, folds: int, method: AnyMethod, lanes: int
 ) -> float:
     needs = rated.footprint(options, folds, method)
     return needs.total(lane_groups(lanes, needs, options.chosen_engine().name)[0])
 
 
 def lanes_cell(
-    rated: RatingSet, config: SweepOptions, repeat: int, method: str, betas: Iterable[float]
+    rated: RatingSet, config: SweepOptions, repeat: int, method: AnyMethod, betas: Iterable[float]
 ) -> Cell:
     """Its outcome is a `training.Log`, with the `betas` of its lanes."""
     config, betas = dataclasses.replace(config, seed=config.seed + repeat), sorted(set(betas))
+    name, built_in = name_of(method), isinstance(method, str)
 
     def compute(monitor: Monitor) -> Outcome:
-        from recsys_jax.mf.methods import BY_NAME
         from recsys_jax.mf.training import train
 
         folds = make_folds(rated.data, config.folds, config.seed)
         lanes = [config.lane(beta) for beta in betas]
-        return {**train(folds, BY_NAME[method], lanes, config, monitor), "betas": betas}
+        return {**train(folds, method, lanes, config, monitor), "betas": betas}
 
     return Cell(
-        identity(rated, config, method=method, folds=config.folds, betas=betas),
+        identity(
+            rated, config, method=name if built_in else [name], folds=config.folds, betas=betas
+        ),
         compute,
         cost=len(rated.data) * (len(betas) + 4),
         memory=bytes_needed(rated, config, config.folds, method, len(betas)),
+        reusable=built_in,
     )
 
 

@@ -8,13 +8,21 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from recsys_jax.mf.curves import CONVERGED, DIVERGED, EPOCH_LIMIT, Curve, Line, fit_line
+from recsys_jax.mf.curves import (
+    CONVERGED,
+    DIVERGED,
+    EPOCH_LIMIT,
+    TARGET_MARGIN,
+    Curve,
+    Line,
+    fit_line,
+)
 from recsys_jax.mf.settings import PredictionOptions, SweepOptions
 from recsys_jax.report.result import Curves, Figure, Series
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies.ratings.sets import RatingSet, curves_by_beta, lanes_cell
+from recsys_jax.studies.ratings.sets import AnyMethod, RatingSet, curves_by_beta, lanes_cell
 
 LANE_COLUMNS = {
     "beta": pa.float64(),
@@ -77,10 +85,12 @@ class Sweep:
         return dict(zip(LANE_COLUMNS, (*values, self.repeat), strict=True))
 
 
-def sweep_cells(config: SweepOptions, sets: Sequence[RatingSet]) -> dict[Key, Cell]:
+def sweep_cells(
+    config: SweepOptions, sets: Sequence[RatingSet], method: AnyMethod = "fixed"
+) -> dict[Key, Cell]:
     betas = [config.alpha, *config.betas]
     return {
-        Key("sweep", rated.name, repeat): lanes_cell(rated, config, repeat, "fixed", betas)
+        Key("sweep", rated.name, repeat): lanes_cell(rated, config, repeat, method, betas)
         for rated in sets
         for repeat in range(config.repeats)
     }
@@ -141,6 +151,14 @@ def best_prediction(predictions: Sequence[Prediction]) -> Prediction:
         return curve.status == DIVERGED, curve.epochs or 0, curve.final_rmse or 0
 
     return min(predictions, key=rank)
+
+
+def at_a_worse_error(found: Mapping[str, Any]) -> str:
+    """The rest of a sentence about a saving, from its `rmse` and the `baseline_rmse`."""
+    own, fixed = found["rmse"], found["baseline_rmse"]
+    if own is None or fixed is None or own <= fixed + TARGET_MARGIN:
+        return ""
+    return f", but training ends at a worse RMSE: {own:.3f} against the fixed rate's {fixed:.3f}"
 
 
 def sweep_warnings(sweeps: Iterable[Sweep], config: SweepOptions) -> list[str]:

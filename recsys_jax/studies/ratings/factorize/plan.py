@@ -205,12 +205,11 @@ def _fit_cell(
     """Its outcome is a `training.Log`, and the `mean`. The last epoch is kept only by a refit."""
 
     def compute(monitor: Monitor) -> Outcome:
-        from recsys_jax.mf.methods import BY_NAME
         from recsys_jax.mf.training import Extras, train
 
         folds = dataclasses.replace(_folds(rated, config.seed), whole=keep == "last")
         extras = Extras(_estimate(folds) if config.biases else None, patience, keep)
-        log = train(folds, BY_NAME[config.method], lanes, options, monitor, extras)
+        log = train(folds, config.method, lanes, options, monitor, extras)
         return {**log, "mean": folds.means[0]}
 
     return Cell(
