@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from recsys_jax.errors import InputError
 
@@ -11,10 +11,13 @@ class DamagedError(InputError):
     """A stored document is cut short, or is not what its name says."""
 
 
-def read_versioned(path: Path, newest: int, cure: str, **kinds: type) -> dict[str, Any]:
-    """The document at `path`, which has keys of these `kinds`. `cure` is for a damaged one."""
+def read_versioned(
+    source: Path | IO[bytes], newest: int, cure: str, **kinds: type
+) -> dict[str, Any]:
+    """The document in `source`, which has keys of these `kinds`. `cure` is for a damaged one."""
+    path = source if isinstance(source, Path) else source.name
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(source.read_bytes() if isinstance(source, Path) else source.read())
         newer = document["format_version"] > newest
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DamagedError(f"{path} is damaged. {cure}") from error

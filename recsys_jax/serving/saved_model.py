@@ -15,8 +15,9 @@ from recsys_jax.guard import Guard
 from recsys_jax.seeds import digest
 from recsys_jax.versions import read_versioned
 
-# Version 2 added a rating model's biases, which a reader of version 1 would silently ignore.
-FORMAT_VERSION = 2
+# Each version added arrays that an earlier reader would silently ignore: 2 a rating model's
+# biases, and 3 its factors for ranking.
+FORMAT_VERSION = 3
 MANIFEST, ARRAYS = "model.json", "model.npz"
 _CURE = "Restore the folder from a copy, or train the model again."
 
@@ -39,25 +40,25 @@ class SavedModel:
         folder = files.user_path(folder)
         guard = Guard(overwrite=overwrite, permission="overwrite=True")
         for name in (MANIFEST, ARRAYS):
-            guard.check(folder / name, lambda _: is_own_manifest(folder / MANIFEST))
-        folder.mkdir(parents=True, exist_ok=True)
-        files.write_arrays(folder / ARRAYS, self.arrays)
-        files.write_json(
-            folder / MANIFEST, {"format_version": FORMAT_VERSION, "checksum": checksum, **content}
-        )
+            guard.check(folder / name, lambda _: is_own_manifest(files.located(folder, MANIFEST)))
+        manifest = {"format_version": FORMAT_VERSION, "checksum": checksum, **content}
+        with files.locked(folder), files.replacing(folder) as staged:
+            files.write_arrays(staged / ARRAYS, self.arrays)
+            files.write_json(staged / MANIFEST, manifest, private=True)  # It may list users.
 
     @classmethod
     def read(cls, folder: Path) -> "SavedModel":
-        if not (folder / MANIFEST).is_file():
-            raise InputError(
-                f"{folder} holds no saved model ({MANIFEST} is missing). "
-                "Give the folder that `train` or `factorize` wrote."
-            )
-        manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION, _CURE)
-        try:
-            arrays = files.read_arrays(folder / ARRAYS)
-        except (FileNotFoundError, ValueError) as error:
-            raise InputError(f"{folder / ARRAYS} is missing or damaged. {_CURE}") from error
+        with files.opened_together(folder, (MANIFEST, ARRAYS)) as streams:
+            if MANIFEST not in streams:
+                raise InputError(
+                    f"{folder} holds no saved model ({MANIFEST} is missing). "
+                    "Give the folder that `train` or `factorize` wrote."
+                )
+            manifest = read_versioned(streams[MANIFEST], FORMAT_VERSION, _CURE)
+            try:
+                arrays = files.read_arrays(streams[ARRAYS])
+            except (KeyError, ValueError) as error:
+                raise InputError(f"{folder / ARRAYS} is missing or damaged. {_CURE}") from error
         content = {key: manifest.get(key) for key in ("kind", "config", "vocabularies")}
         if manifest.get("checksum") != _checksum(content, arrays):
             raise InputError(f"The model in {folder} is damaged: its checksum is wrong. {_CURE}")
