@@ -15,6 +15,7 @@ from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies import histories
+from recsys_jax.studies.claims import judging
 
 Config = TypeVar("Config", bound=Options)
 Data = TypeVar("Data")
@@ -35,6 +36,8 @@ class Analysis(Generic[Findings]):
     summary: dict[str, Any]  # summary.json
     findings: Findings  # Whatever else `present` needs.
     model: Any = None  # Is saved in the run folder.
+    # What a paper's claims are tested on: `results`, with any further columns that they need.
+    tested: pa.Table | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Study(Generic[Config, Data]):
     several_data_sets: bool = False
     trains: bool = True  # If not, its earlier results are cheap, and a new run may replace them.
     reuses_siblings: bool = False  # Equal cells in the run folders beside its own count as done.
+    claims: Sequence[judging.Claim] = ()  # A paper's. Those of this study are answered.
     # Passes what the study writes besides its results through the guard. The path is --out.
     check_writes: Callable[[Config, Data, Path | None, Guard], None] | None = None
 
@@ -70,9 +74,13 @@ class Study(Generic[Config, Data]):
         outcomes = run.compute(list(cells.values()), self.reuses_siblings) if cells else []
         analysis = self.analyse(config, data, dict(zip(cells, outcomes, strict=True)))
         shown = self.present(config, data, analysis)
-        history = None
+        summary, history = analysis.summary, None
+        if own := [claim for claim in self.claims if claim.study == self.name]:
+            tested = analysis.results if analysis.tested is None else analysis.tested
+            answers = judging.judge(own, tested, shown.simulated)
+            summary, shown = summary | {"claims": answers}, judging.stated(shown, own, answers)
         if fits := histories.among(run.outcomes.values()):
             history = histories.table(fits)
             shown = dataclasses.replace(shown, figures=[*shown.figures, histories.figure(fits)])
         run.warn(*shown.warnings, *histories.warnings(fits))
-        return Result(analysis.results, analysis.summary, shown, analysis.model, history=history)
+        return Result(analysis.results, summary, shown, analysis.model, history=history)

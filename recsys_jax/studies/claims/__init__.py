@@ -1,0 +1,1 @@
+"""The papers' claims, as plain data with a pure test each, and the answers that results give."""
