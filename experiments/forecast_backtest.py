@@ -23,7 +23,7 @@ from recsys_jax.options import Options, option, settings_of
 from recsys_jax.readers.cache import cache_folder
 from recsys_jax.readers.csv_output import write_csv
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.report.output import check_result
+from recsys_jax.report.output import check_result, write_figure
 from recsys_jax.report.result import Curves, Figure, Presentation, Result, Series, Table
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs.runner import Run
@@ -209,7 +209,6 @@ def _figure(kind: str, rows: Sequence[Row]) -> Figure:
 
 
 def run(given: BacktestFlags) -> None:
-    from recsys_jax.report.figures import draw
     from recsys_jax.report.tables import print_presentation
 
     devices.configure_process(cache_folder())
@@ -229,8 +228,7 @@ def run(given: BacktestFlags) -> None:
         version = {"format_version": run_folder.FORMAT_VERSION}
         files.write_json(out / run_folder.SUMMARY, version | result.summary)
         for figure in result.presentation.figures:
-            with files.atomic_write(run_folder.figure_path(out, figure.name)) as stream:
-                stream.write(draw(figure, simulated=figure.name.endswith("simulated")))
+            write_figure(figure, figure.name.endswith("simulated"), out)
     print_presentation(result.presentation)
 
 

@@ -1,4 +1,7 @@
-"""Draws figures as PNG. Curves differ in marker and dashes as well as colour, for print."""
+"""Draws each figure twice: as a PNG for the screen, and as a PDF of a paper's column width.
+
+Curves differ in marker and dashes as well as colour, for print.
+"""
 
 import contextlib
 import functools
@@ -6,76 +9,147 @@ import io
 import json
 import math
 import re
+import string
 import textwrap
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib import figure as mpl_figure
 from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from rich.cells import cell_len
 
 from recsys_jax.report.result import Curves, Figure, HeatMap, Numbers, Series, plain
-from recsys_jax.runs.folder import FIGURE_MAKER
+from recsys_jax.runs.folder import MAKER
 
 # Okabe and Ito's palette. The three lengths share no factor, so a look seldom repeats.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "os^vDPX<>"
 _DASHES = ("-", (0, (5, 2)), (0, (1, 1.2)), (0, (6, 2, 1, 2)), (0, (3, 1, 1, 1, 1, 1)))
-_PANEL_INCHES = (4.0, 3.2)
 _MOST_MARKERS = 20
-_WIDEST_HEAT_MAP, _MOST_NUMBERED = 16.0, 40  # Inches; and rows, beyond which only colours show.
+_PANEL_INCHES, _WIDEST_HEAT_MAP = (4.0, 3.2), 16.0
+COLUMN_INCHES, _PANELS_A_PAGE = 3.3, 10
+_SMALLEST_POINTS = 5.5  # A heat map whose numbers would be smaller shows colours alone.
 
 
-def draw(spec: Figure, simulated: bool) -> bytes:
+class _Sheet(NamedTuple):
+    """Sizes are in inches, without the legend."""
+
+    width: float
+    row_height: float
+    columns: int
+    points: float  # Of the text.
+
+    def wrapped(self, text: str, inches: float) -> str:
+        return _literal(textwrap.fill(text, max(8, int(inches * 118 / self.points))))
+
+    @property
+    def style(self) -> dict[Any, Any]:
+        sizes = {"font.size": 1, "axes.titlesize": 1, "figure.titlesize": 1.15}
+        sizes |= {"lines.linewidth": 0.14, "lines.markersize": 0.45, "axes.linewidth": 0.08}
+        sizes |= {f"{axis}tick.major.{part}": 0.3 for axis in "xy" for part in ("size", "pad")}
+        return {name: share * self.points for name, share in sizes.items()}
+
+
+def draw(spec: Figure, simulated: bool) -> dict[str, bytes]:
+    """The files' contents, by suffix."""
     letters = sorted(set(json.dumps(plain(spec), ensure_ascii=False)))
-    families = dict.fromkeys(filter(None, map(_family_with, ["a", *letters])))
-    with matplotlib.rc_context({"font.family": list(families)}):
-        return _draw(spec, simulated)
+    families = list(dict.fromkeys(filter(None, map(_family_with, ["a", *letters]))))
+    # Publishers ask for TrueType fonts, which Matplotlib can embed only from TrueType files.
+    true_type = all(
+        font_manager.findfont(font_manager.FontProperties(family=[name])).lower().endswith(".ttf")
+        for name in families
+    )
+    fonts: dict[Any, Any] = {"font.family": families, "pdf.fonttype": 42 if true_type else 3}
+    png, pdf, every = io.BytesIO(), io.BytesIO(), range(len(spec.panels))
+    screen, column = _screen(spec), _column(spec)
+    with matplotlib.rc_context(fonts | screen.style):
+        figure = _page(spec, every, screen, simulated)
+        figure.savefig(png, format="png", dpi=130, metadata={"Software": MAKER})
+    about = {"Creator": MAKER, "CreationDate": None}
+    with matplotlib.rc_context(fonts | column.style), PdfPages(pdf, metadata=about) as pages:
+        for first in every[::_PANELS_A_PAGE] or [0]:
+            pages.savefig(_page(spec, every[first:][:_PANELS_A_PAGE], column, simulated))
+    return {".png": png.getvalue(), ".pdf": pdf.getvalue()}
 
 
-def _draw(spec: Figure, simulated: bool) -> bytes:
+def _screen(spec: Figure) -> _Sheet:
     columns = max(1, min(spec.columns, len(spec.panels)))
-    rows = max(1, math.ceil(len(spec.panels) / columns))
-    labels = [s.label for panel in spec.panels if isinstance(panel, Curves) for s in panel.series]
-    looks = {label: index for index, label in enumerate(dict.fromkeys(labels))}
-    width, height = _size(spec, columns, rows)
-    longest = max(map(cell_len, looks), default=0)
-    legend_columns = max(1, min(len(looks), int(width / (0.7 + 0.075 * longest))))
-    legend_height = 0.24 * math.ceil(len(looks) / legend_columns)
-    figure = mpl_figure.Figure(figsize=(width, height + legend_height), layout="constrained")
-    handles: dict[str, Any] = {}
-    for index, panel in enumerate(spec.panels):
-        axes = figure.add_subplot(rows, columns, index + 1)
-        axes.set_title(_literal(textwrap.fill(panel.title, int(11 * width / columns))), fontsize=10)
+    if sides := [len(panel.labels) for panel in spec.panels if isinstance(panel, HeatMap)]:
+        side = 3.2 + min(0.38 * max(sides), _WIDEST_HEAT_MAP)
+        return _Sheet(columns * (side + 1), side, columns, 10)
+    grow = 1.45 if len(spec.panels) <= 1 else 1.0
+    return _Sheet(grow * columns * _PANEL_INCHES[0], grow * _PANEL_INCHES[1], columns, 10)
+
+
+def _column(spec: Figure) -> _Sheet:
+    if any(isinstance(panel, HeatMap) for panel in spec.panels):
+        return _Sheet(COLUMN_INCHES, 3.5, 1, 7)
+    if len(spec.panels) > 3:
+        return _Sheet(COLUMN_INCHES, 1.55, 2, 7)
+    return _Sheet(COLUMN_INCHES, 2.3 if len(spec.panels) == 1 else 1.8, 1, 8)
+
+
+def _page(spec: Figure, shown: Sequence[int], sheet: _Sheet, simulated: bool) -> mpl_figure.Figure:
+    curves = [panel for panel in spec.panels if isinstance(panel, Curves)]
+    labels = dict.fromkeys(series.label for panel in curves for series in panel.series)
+    looks = {label: index for index, label in enumerate(labels)}
+    figure, handles = mpl_figure.Figure(layout="constrained"), dict[str, Any]()
+    rows = max(1, math.ceil(len(shown) / sheet.columns))
+    for place, index in enumerate(shown):
+        panel, axes = spec.panels[index], figure.add_subplot(rows, sheet.columns, place + 1)
+        letter = f"({string.ascii_lowercase[index % 26] * (index // 26 + 1)}) " * spec.lettered
+        room = sheet.width / sheet.columns - 0.03 * sheet.points
+        axes.set_title(sheet.wrapped(letter + panel.title, room))
         if isinstance(panel, HeatMap):
-            _draw_heat_map(axes, panel)
-        else:
-            handles = _draw_curves(axes, panel, looks) | handles
-    if shown := [label for label in looks if label]:
-        figure.legend(
-            [handles[label] for label in shown],
-            [f" {_literal(label)}" for label in shown],  # A leading underscore would hide it.
-            loc="outside lower center",
-            ncols=legend_columns,
-            frameon=False,
-            fontsize=9,
-            handlelength=3,
-        )
+            _draw_heat_map(axes, panel, sheet)
+            continue
+        if spec.same_scale:
+            _span(axes, curves)
+        handles = _draw_curves(axes, panel, looks, sheet) | handles
+    banded = (p.bands for p in curves if any(series.low is not None for series in p.series))
+    named = {label: handles[label] for label in looks if label and label in handles}
+    below = _legend(figure, named, " ".join(filter(None, dict.fromkeys(banded))), sheet)
+    figure.set_size_inches(sheet.width, rows * sheet.row_height + below)
     if simulated:
         figure.suptitle("Simulated data", fontweight="bold")
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=130, metadata={"Software": FIGURE_MAKER})
-    return png.getvalue()
+    return figure
 
 
-def _size(spec: Figure, columns: int, rows: int) -> tuple[float, float]:
-    if sides := [len(panel.labels) for panel in spec.panels if isinstance(panel, HeatMap)]:
-        side = 2.6 + min(0.38 * max(sides), _WIDEST_HEAT_MAP)
-        return columns * (side + 1), rows * side
-    grow = 1.45 if columns * rows == 1 else 1.0
-    return grow * columns * _PANEL_INCHES[0], grow * rows * _PANEL_INCHES[1]
+def _legend(figure: mpl_figure.Figure, handles: dict[str, Any], bands: str, sheet: _Sheet) -> float:
+    """Returns the inches that it takes."""
+    if not (handles or bands):
+        return 0
+    points = max(7, 0.9 * sheet.points)
+    longest = max(map(cell_len, handles), default=0)
+    columns = max(1, min(len(handles), int(sheet.width * 120 / points / (9 + longest))))
+    # A leading underscore would hide a label.
+    labels = [f" {sheet.wrapped(label, sheet.width - 0.6)}" for label in handles]
+    title = sheet.wrapped(bands, sheet.width)
+    figure.legend(
+        list(handles.values()),
+        labels,
+        title=title,
+        title_fontsize=points,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=points,
+        handlelength=3,
+        columnspacing=1,
+    )
+    lines = math.ceil(len(labels) / columns) + sum(text.count("\n") for text in labels)
+    return (lines + len(title.splitlines())) * points / 42
+
+
+def _span(axes: Axes, panels: Sequence[Curves]) -> None:
+    """Makes room for the points of all these panels."""
+    for series in (series for panel in panels for series in panel.series):
+        for values in (v for v in (series.y, series.low, series.high) if v is not None):
+            axes.update_datalim(np.column_stack([_floats(series.x), _floats(values)]))
 
 
 def _literal(text: str) -> str:
@@ -109,26 +183,37 @@ def _floats(values: Numbers) -> np.ndarray:
     return np.array(values, dtype=float)
 
 
-def _draw_curves(axes: Axes, panel: Curves, looks: dict[str, int]) -> dict[str, Any]:
+def _draw_curves(axes: Axes, panel: Curves, looks: dict[str, int], sheet: _Sheet) -> dict[str, Any]:
     handles = {s.label: _draw_series(axes, s, looks[s.label]) for s in reversed(panel.series)}
-    axes.set_xlabel(_literal(panel.x_label))
-    axes.set_ylabel(_literal(panel.y_label))
+    width = sheet.width / sheet.columns
+    axes.set_xlabel(sheet.wrapped(panel.x_label, width))
+    axes.set_ylabel(sheet.wrapped(panel.y_label, sheet.row_height))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     drawn = any(np.isfinite(_floats(series.y)).any() for series in panel.series)
+    narrow = width < 2
     for axis, log, name in ((axes.xaxis, panel.log_x, "x"), (axes.yaxis, panel.log_y, "y")):
         if log and drawn:
             axes.set(**{f"{name}scale": "log"})
             low, high = axis.get_view_interval()
-            if high / low < 100:
+            if high / low < (10 if narrow else 100):
                 axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
             axis.set_minor_formatter(ticker.NullFormatter())
         else:
             whole = name == "x" and all((_floats(s.x) % 1 == 0).all() for s in panel.series)
             steps = [1, 2, 5, 10]
-            axis.set_major_locator(ticker.MaxNLocator(5, steps=steps, integer=whole, min_n_ticks=1))
-        axis.set_major_formatter(ticker.FuncFormatter(lambda x, _: f"{round(x, 10):,.10g}"))
+            bins = 3 if narrow and name == "x" else 5
+            axis.set_major_locator(
+                ticker.MaxNLocator(bins, steps=steps, integer=whole, min_n_ticks=2 - whole)
+            )
+        axis.set_major_formatter(ticker.FuncFormatter(lambda x, _: _tick(x, narrow)))
     return handles
+
+
+def _tick(value: float, short: bool) -> str:
+    if short and abs(value) >= 1000:
+        return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k"
+    return f"{round(value, 10):z,.10g}"
 
 
 def _draw_series(axes: Axes, series: Series, look: int) -> Any:
@@ -137,7 +222,7 @@ def _draw_series(axes: Axes, series: Series, look: int) -> Any:
     if series.low is not None and series.high is not None:
         low, high = _floats(series.low), _floats(series.high)
         if series.style == "points" or len(x) == 1:
-            axes.vlines(x, low, high, color=colour, linewidth=1.2)
+            axes.vlines(x, low, high, color=colour)
         else:
             axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
     (line,) = axes.plot(
@@ -145,23 +230,26 @@ def _draw_series(axes: Axes, series: Series, look: int) -> Any:
         y,
         color=colour,
         linestyle={"points": "none", "dashed": "--"}.get(series.style, dashes),
-        linewidth=1.4,
         marker=_MARKERS[look % len(_MARKERS)] if series.style in ("line", "points") else "",
-        markersize=4.5,
         markevery=0.1 if series.style == "line" and len(x) > _MOST_MARKERS else None,
     )
     return line
 
 
-def _draw_heat_map(axes: Axes, panel: HeatMap) -> None:
-    values = np.array(panel.values, dtype=float)
-    image = axes.imshow(values, cmap="Blues")
-    labels = [_literal(label) for label in panel.labels]
-    axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(len(labels)), labels)
-    axes.tick_params(labelsize=min(10, 65 * _WIDEST_HEAT_MAP / len(labels)))
-    for (row, column), value in np.ndenumerate(values if len(labels) <= _MOST_NUMBERED else []):
+def _draw_heat_map(axes: Axes, panel: HeatMap, sheet: _Sheet) -> None:
+    values, count = np.array(panel.values, dtype=float), len(panel.labels)
+    image = axes.imshow(values, cmap="Blues", interpolation="none")
+    labels = [sheet.wrapped(label, 0.4 * sheet.width) for label in panel.labels]
+    axes.set_xticks(range(count), labels, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(count), labels)
+    cell = 72 * max(sheet.row_height - 3.2, 0.55 * sheet.row_height) / count  # In points.
+    axes.tick_params(labelsize=min(sheet.points, 0.9 * cell))
+    points = min(0.8 * sheet.points, cell / 1.8)
+    for (row, column), value in np.ndenumerate(values if points >= _SMALLEST_POINTS else []):
         if np.isfinite(value):
             ink = "white" if np.asarray(image.norm(value)) > 0.6 else "black"
-            axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=ink, size=8)
-    axes.figure.colorbar(image, ax=axes, label=_literal(panel.scale_label), shrink=0.7)
+            text = re.sub(r"0(?=\.)|(?<=1\.0)0", "", f"{value:z.2f}", count=1)
+            axes.text(column, row, text, ha="center", va="center", color=ink, size=points)
+    side = "bottom" if sheet.width <= COLUMN_INCHES else "right"
+    label = _literal(panel.scale_label)
+    axes.figure.colorbar(image, ax=axes, label=label, shrink=0.7, aspect=30, location=side)

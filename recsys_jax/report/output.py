@@ -5,13 +5,16 @@ import shlex
 from importlib import resources
 from pathlib import Path
 
+import jinja2
+
 from recsys_jax import files
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.readers.csv_output import write_csv
-from recsys_jax.report import wording
+from recsys_jax.report import tables, wording
 from recsys_jax.report.result import (
     CURE,
+    Figure,
     Presentation,
     Result,
     read_presentation,
@@ -24,14 +27,15 @@ from recsys_jax.versions import read_versioned
 
 def check_result(result: Result, folder: Path, guard: Guard) -> None:
     """The files whose names are known only now. A refusal loses no finished cell."""
-    check_figures(result.presentation, folder, guard)
+    _check_exhibits(result.presentation, folder, guard)
     if result.model is not None:
         guard.check(folder / saved_model.MANIFEST, saved_model.is_own_manifest)
 
 
-def check_figures(shown: Presentation, folder: Path, guard: Guard) -> None:
-    for figure in shown.figures:
-        guard.check(run_folder.figure_path(folder, figure.name), run_folder.is_own_figure)
+def _check_exhibits(shown: Presentation, folder: Path, guard: Guard) -> None:
+    figures, named = [one.name for one in shown.figures], [one.name for one in shown.tables]
+    for path in run_folder.exhibit_paths(folder, figures, named):
+        guard.check(path, run_folder.is_own_exhibit)
 
 
 def write_result(result: Result, folder: Path) -> None:
@@ -49,10 +53,6 @@ def write_result(result: Result, folder: Path) -> None:
 
 def build_report(folder: Path, guard: Guard) -> Presentation:
     """Needs neither the data nor any training."""
-    import jinja2
-
-    from recsys_jax.report.figures import draw
-
     run = run_folder.read_manifest(folder)
     if not (folder / run_folder.PRESENTATION).exists():
         command = f"{run['command']} {shlex.quote(f'--out={folder}')}"
@@ -60,13 +60,11 @@ def build_report(folder: Path, guard: Guard) -> Presentation:
     shown = read_presentation(folder / run_folder.PRESENTATION)
     path = folder / run_folder.SUMMARY
     summary = read_versioned(path, run_folder.FORMAT_VERSION, CURE, warnings=list)
-    check_figures(shown, folder, guard)
-    images = []
-    for figure in shown.figures:
-        png = draw(figure, shown.simulated)
-        with files.atomic_write(run_folder.figure_path(folder, figure.name)) as stream:
-            stream.write(png)
-        images.append((figure, base64.b64encode(png).decode()))
+    _check_exhibits(shown, folder, guard)
+    images = [(figure, write_figure(figure, shown.simulated, folder)) for figure in shown.figures]
+    for table in (table for table in shown.tables if table.name and table.rows):
+        latex = tables.as_latex(table, shown.simulated)
+        _write(folder, table.name, {".tex": latex, ".csv": tables.as_csv(table)})
     source = resources.files("recsys_jax.report").joinpath("template.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True).render(
         shown=shown,
@@ -79,3 +77,18 @@ def build_report(folder: Path, guard: Guard) -> Presentation:
     )
     files.write_text(folder / run_folder.REPORT, page)
     return shown
+
+
+def write_figure(figure: Figure, simulated: bool, folder: Path) -> str:
+    """Returns the PNG in base 64."""
+    from recsys_jax.report import figures  # Matplotlib is slow to load, and --help draws nothing.
+
+    drawn = figures.draw(figure, simulated)
+    _write(folder, figure.name, drawn)
+    return base64.b64encode(drawn[".png"]).decode()
+
+
+def _write(folder: Path, name: str, by_suffix: dict[str, bytes]) -> None:
+    for suffix, content in by_suffix.items():
+        with files.atomic_write(folder / f"{files.safe_name(name)}{suffix}") as stream:
+            stream.write(content)

@@ -5,6 +5,7 @@ The presentation is stored as `report.json`, from which a run's figures and repo
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +16,7 @@ import pyarrow as pa
 from recsys_jax import files
 from recsys_jax.versions import read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CURE = "Run the study's command again to rewrite it."
 Numbers = Sequence[float | None]
 
@@ -43,6 +44,7 @@ class Curves:
     series: Sequence[Series]
     log_x: bool = False
     log_y: bool = False
+    bands: str = ""  # A sentence that says what `low` and `high` are. It is drawn in the figure.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,12 +59,14 @@ class HeatMap:
 
 @dataclasses.dataclass(frozen=True)
 class Figure:
-    """Drawn as `NAME.png`. Figures of simulated data are marked so when they are drawn."""
+    """Drawn as `NAME.png` and `NAME.pdf`. One of simulated data is marked so."""
 
     name: str
     caption: str
     panels: Sequence[Curves | HeatMap]
     columns: int = 3
+    lettered: bool = False  # Panels are called (a), (b) and so on.
+    same_scale: bool = False  # All panels have the same axes.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +75,9 @@ class Table:
 
     title: str
     rows: Sequence[Mapping[str, Any]]
+    name: str = ""  # With one, it is also written as `NAME.csv` and `NAME.tex`.
+    # `first` opens the report, and `report` is left out of the terminal.
+    place: Literal["first", "body", "report"] = "body"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,13 +140,23 @@ def write_presentation(path: Path, presentation: Presentation) -> None:
 def read_presentation(path: Path) -> Presentation:
     lists = dict.fromkeys(("answer", "data", "tables", "figures", "notes"), list)
     stored = read_versioned(path, FORMAT_VERSION, CURE, title=str, **lists)
-    del stored["format_version"]
+    if stored.pop("format_version") == 1:
+        _take_bands_from_captions(stored["figures"])
     stored["tables"] = [Table(**table) for table in stored["tables"]]
     stored["figures"] = [
         Figure(**figure | {"panels": [_panel(panel) for panel in figure["panels"]]})
         for figure in stored["figures"]
     ]
     return Presentation(**stored)
+
+
+def _take_bands_from_captions(figures: Sequence[dict[str, Any]]) -> None:
+    """In version 1, only a caption said what the bands are."""
+    for figure in figures:
+        sentences = re.split(r"(?<=\.) ", figure["caption"])
+        bands = " ".join(text for text in sentences if re.search(r"(?i)\bbands?\b", text))
+        for panel in figure["panels"]:
+            panel |= {"bands": bands} if "series" in panel else {}
 
 
 def _panel(stored: dict[str, Any]) -> Curves | HeatMap:

@@ -1,11 +1,25 @@
-"""A study's findings on standard output."""
+"""A study's findings on standard output, and its tables as CSV and LaTeX."""
 
+import io
+import re
+
+import pyarrow as pa
 from rich import box, console, table, text
 
-from recsys_jax.report.result import Presentation, Table
+from recsys_jax.readers.csv_output import write_csv
+from recsys_jax.report.result import Presentation, Table, plain
 from recsys_jax.report.wording import cell_text, data_sentence, headings
+from recsys_jax.runs.folder import MAKER
 
 _NEVER_WRAP = 10_000
+_LONGEST_UNWRAPPED = 30  # Letters in a LaTeX cell.
+_LATEX = str.maketrans(
+    {letter: f"\\{letter}" for letter in "#$%&_{}"}
+    | {letter: f"{{{letter}}}" for letter in "[]*`"}  # After a row's end, [ and * are options.
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r"\texttt{\char34}"}
+    | {"±": r"$\pm$", "²": r"$^2$"}
+)
 
 
 def print_presentation(presentation: Presentation) -> None:
@@ -14,7 +28,7 @@ def print_presentation(presentation: Presentation) -> None:
     for described in presentation.data:
         out.print(data_sentence(described))
     for shown in presentation.tables:
-        if shown.rows:
+        if shown.rows and shown.place != "report":
             out.print(f"\n{shown.title}", style="bold")
             out.print(_drawn(shown))
     for paragraphs in (presentation.notes, presentation.answer):
@@ -30,3 +44,42 @@ def _drawn(shown: Table) -> table.Table:
     for row in shown.rows:
         drawn.add_row(*(text.Text(cell_text(row.get(name))) for name in columns))
     return drawn
+
+
+def as_csv(shown: Table) -> bytes:
+    """Numbers keep all their digits."""
+    rows, stream = plain(shown.rows), io.BytesIO()
+    columns = {
+        name: pa.array([None if r.get(name) is None else str(r[name]) for r in rows], pa.string())
+        for name in headings(shown)
+    }
+    write_csv(pa.table(columns), stream)
+    return stream.getvalue()
+
+
+def as_latex(shown: Table, simulated: bool) -> bytes:
+    """A `table` that needs no package."""
+    columns = headings(shown)
+    rows = [[cell_text(row.get(name)) for name in columns] for row in shown.rows]
+    long = [max(map(len, cells)) > _LONGEST_UNWRAPPED for cells in zip(*rows, strict=True)]
+    layout = "".join(
+        rf"p{{{0.5 / (sum(long) + 1):.2f}\linewidth}}" if wraps else "r" if numeric else "l"
+        for wraps, numeric in zip(long, columns.values(), strict=True)
+    )
+    head, *body = (" & ".join(map(_escaped, cells)) + r" \\" for cells in (columns, *rows))
+    lines = [
+        f"% {MAKER}",
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{_escaped(shown.title)}{' (simulated data)' * simulated}}}",
+        rf"\begin{{tabular}}{{{layout}}}",
+        *(r"\hline", head, r"\hline", *body, r"\hline"),
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return ("\n".join(lines) + "\n").encode(errors="backslashreplace")
+
+
+def _escaped(words: str) -> str:
+    words = re.sub(r"[\s\x00-\x1f\x7f]+", " ", words).replace(" +- ", " ± ")
+    return re.sub("-(?=-)", "-{}", words.translate(_LATEX))

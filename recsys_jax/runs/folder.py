@@ -3,7 +3,7 @@
 import contextlib
 import json
 import platform
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ HISTORY = "training_history.csv"
 _OUTPUTS = (RESULTS, SUMMARY, REPORT, PRESENTATION, HISTORY)
 _MODEL = (saved_model.MANIFEST, saved_model.ARRAYS)
 _LOCK = ".lock"
-FIGURE_MAKER = "recsys-jax"
+MAKER = "recsys-jax"  # Figures and LaTeX tables bear it.
 _HOW_IT_RUNS = ("engine", "precision", "cells_at_once", "recompute")
 _PACKAGES = ("recsys-jax", "jax", "jaxlib", "flax", "optax", "numpy", "pyarrow", "scipy")
 
@@ -70,17 +70,24 @@ def spare_inputs(folder: Path, guard: Guard) -> None:
     guard.check(folder / _LOCK, lambda lock: lock.stat().st_size < 100)
 
 
-def figure_path(folder: Path, name: str) -> Path:
-    return folder / f"{files.safe_name(name)}.png"
+def exhibit_paths(folder: Path, figures: Iterable[str], tables: Iterable[str]) -> list[Path]:
+    """The files of the figures and tables with these names. A table without a name has none."""
+    return [
+        folder / f"{files.safe_name(name)}{suffix}"
+        for names, suffixes in ((figures, (".png", ".pdf")), (tables, (".tex", ".csv")))
+        for name in filter(None, names)
+        for suffix in suffixes
+    ]
 
 
-def is_own_figure(path: Path) -> bool:
-    """It bears our name or, from version 0.1, matplotlib's and is listed in the run's report."""
-    with path.open("rb") as stream:
-        start = stream.read(200)
-    if f"Software\0{FIGURE_MAKER}".encode() in start:
+def is_own_exhibit(path: Path) -> bool:
+    """It bears our name. A CSV file cannot, nor does version 0.1's PNG: the report lists those."""
+    content = b"" if path.suffix == ".csv" else path.read_bytes()
+    marks = {".png": f"Software\0{MAKER}", ".pdf": f"/Creator ({MAKER})", ".tex": f"% {MAKER}\n"}
+    if path.suffix in marks and marks[path.suffix].encode() in content:
         return True
-    return b"Software\0Matplotlib" in start and path in _listed_figures(path.parent)
+    unmarked = path.suffix == ".csv" or b"Software\0Matplotlib" in content[:200]
+    return unmarked and path in _listed_exhibits(path.parent)
 
 
 @contextlib.contextmanager
@@ -169,15 +176,16 @@ def _remove_outputs(folder: Path) -> None:
 
     A saved model stays too, until a new one is ready to replace it.
     """
-    figures = [path for path in _listed_figures(folder) if path.is_file() and is_own_figure(path)]
-    for path in (*figures, *(folder / name for name in _OUTPUTS)):
+    own = [path for path in _listed_exhibits(folder) if path.is_file() and is_own_exhibit(path)]
+    for path in (*own, *(folder / name for name in _OUTPUTS)):
         path.unlink(missing_ok=True)
 
 
-def _listed_figures(folder: Path) -> list[Path]:
+def _listed_exhibits(folder: Path) -> list[Path]:
     try:
         stored = json.loads((folder / PRESENTATION).read_bytes())
-        return [figure_path(folder, figure["name"]) for figure in stored["figures"]]
+        figures, tables = ([one.get("name") for one in stored[k]] for k in ("figures", "tables"))
+        return exhibit_paths(folder, figures, tables)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return []
 

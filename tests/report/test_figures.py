@@ -38,7 +38,7 @@ def installed_font(tmp_path, monkeypatch):
 
 def drawn(name):
     panel = Curves("", "", "", [Series(name, [1], [1])])
-    return figures.draw(Figure("f", "", [panel]), simulated=False)
+    return figures.draw(Figure("f", "", [panel]), simulated=False)[".png"]
 
 
 @pytest.mark.draws
