@@ -109,6 +109,9 @@ class Result:
             was trained. It is `training_history.csv`.
         model: The `NextItemModel` of `train` or the `RatingModel` of `factorize`, or else None.
         folder: The `Path` that was written to, or None.
+        ranks: From a study that scores next-item models, an entry for each row of `results`, or
+            None for a fit that diverged. An entry has the arrays `ranks`, each target's place from
+            1 or inf beyond k, and `sessions`, a number for each target's session.
     """
 
     results: pa.Table
@@ -117,6 +120,7 @@ class Result:
     model: Any = None
     folder: Path | None = None
     history: pa.Table | None = dataclasses.field(default=None, repr=False)
+    ranks: Sequence[Any] | None = dataclasses.field(default=None, repr=False)
 
 
 def plain(value: Any) -> Any:
