@@ -9,7 +9,6 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -76,17 +75,23 @@ def on_cpu() -> bool:
     return getattr(chosen, "platform", chosen) == "cpu"
 
 
-@contextlib.contextmanager
-def using_host() -> Iterator[None]:
-    """JAX computes on the CPU in this thread, unless JAX_PLATFORMS leaves the CPU out."""
+def using(device: Any) -> contextlib.AbstractContextManager[Any]:
+    """Within it, JAX computes on `device` in this thread."""
     import jax
 
-    cpu = None
-    if not on_cpu():
-        with contextlib.suppress(RuntimeError):
-            cpu = jax.local_devices(backend="cpu")[0]
-    with jax.default_device(cpu) if cpu else contextlib.nullcontext():
-        yield
+    # Naming the default device would make JAX compile again what another thread has compiled.
+    is_default = device is local_devices()[0]
+    return contextlib.nullcontext() if is_default else jax.default_device(device)
+
+
+def using_host() -> contextlib.AbstractContextManager[Any]:
+    """Within it, JAX computes on the CPU in this thread, unless JAX_PLATFORMS leaves that out."""
+    import jax
+
+    try:
+        return using(jax.local_devices(backend="cpu")[0])
+    except RuntimeError:
+        return contextlib.nullcontext()
 
 
 def cpu_cores() -> int:

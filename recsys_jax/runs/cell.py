@@ -24,12 +24,13 @@ Outcome = dict[str, Any]
 class Grouping(NamedTuple):
     """How a cell is computed in a group with others of its `family`, which share compiled shapes.
 
-    `compute(members, monitors)` yields each one's index and outcome, as it ends.
+    `compute(members, monitors)` yields each one's index and outcome, as it ends. In place of the
+    outcome it may yield a function that returns it, which another thread calls while it goes on.
     """
 
     family: str
     member: Any
-    compute: Callable[[Sequence[Any], Sequence[Monitor]], Iterator[tuple[int, Outcome]]]
+    compute: Callable[[Sequence[Any], Sequence[Monitor]], Iterator[tuple[int, Any]]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,8 +96,10 @@ class CellStore:
     def checkpoint(self, key: str) -> Outcome | None:
         return self._read(key, "checkpoint.npz")
 
-    def save_checkpoint(self, key: str, snapshot: Mapping[str, np.ndarray]) -> None:
+    def save_checkpoint(self, key: str, snapshot: Mapping[str, np.ndarray]) -> int:
+        """Returns the bytes that were written."""
         self._write(key, "checkpoint.npz", {name: np.asarray(a) for name, a in snapshot.items()})
+        return self._path(key, "checkpoint.npz").stat().st_size if self._folder else 0
 
     def discard(self, key: str, *endings: str) -> None:
         for ending in (endings or ("npz", "checkpoint.npz")) if self._folder else ():

@@ -1,81 +1,259 @@
-"""Which code computes a cell, read from the imports in the source, and a digest of each file."""
+"""Which code computes a cell, and a digest of it that leaves out all words.
+
+The search starts at the functions and objects that the cell holds, and follows the names that
+their definitions use, through imports. So a study's wording can share a file with its arithmetic.
+"""
 
 import ast
+import collections
+import dataclasses
 import functools
 import inspect
+import re
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from recsys_jax import IMPORTED_AT
+from recsys_jax.options import Options
+from recsys_jax.runs.cell import Cell
 from recsys_jax.seeds import digest
 
-_PACKAGE = Path(__file__).parents[1]
-_TAKEN_WHOLE = ("nextitem", "mf")  # With their data files, however their modules are reached.
-# Reading and simulating reach a cell only through the data, which has its own fingerprint.
-_NO_EFFECT = (
-    *("readers/loading", "readers/read_options", "datasets/simulated_", "datasets/checks"),
-    *("errors.py", "files.py", "runs/", "studies/study.py", "report/"),
-)
+PACKAGE = Path(__file__).parents[1]
+_TAKEN_WHOLE = ("nextitem", "mf")  # Models and kernels are also imported by name, at run time.
+_NO_EFFECT = ("errors.py", "files.py", "guard.py", "report/", "runs/", "studies/study.py")
+_SENTENCE = re.compile(r"\s.*[^.\s]\.\s*$", re.DOTALL)
+_ALL, _ALWAYS = "*", ""  # In place of a name: a file's code, and its statements that bind none.
+_MOST_WALKED = 1000  # A longer list holds data.
+
+Place = tuple[Path, str | int]
+"""A file, and a name that it defines or the number of a line within a definition."""
 
 
 class UnknownCodeError(Exception):
     """The source on disk does not tell which code is running."""
 
 
-def source_of(function: Callable[..., Any]) -> Path:
-    while isinstance(function, functools.partial):
-        function = function.func
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return Path(code.co_filename if code else repr(function))
+def starts_of(cell: Cell) -> frozenset[Place]:
+    """The cell's own function, and the package's functions and classes that it is handed."""
+    own = cell.compute
+    while isinstance(own, functools.partial):
+        own = own.func
+    code = getattr(inspect.unwrap(own), "__code__", None)
+    first = (Path(code.co_filename), code.co_firstlineno) if code else (Path(repr(own)), _ALL)
+    return frozenset([first, *_held([cell.compute, own, cell.grouping, cell.calls], own, {})])
 
 
-def code_digests(*sources: Path) -> dict[str, str]:
-    """Of the sources, and of every file of the package that they import, directly or not."""
-    found: dict[str, str] = {}
-    waiting, seen = set(sources), set()
-    while waiting:
-        seen.add(path := waiting.pop())
-        name = path.relative_to(_PACKAGE).as_posix() if path.is_relative_to(_PACKAGE) else path.name
-        if name.startswith(_NO_EFFECT) and path not in sources:
-            continue
-        if not path.is_file():
-            raise UnknownCodeError(f"their code, in {name}, has no source file")
-        changed = path.stat().st_mtime
-        # Python keeps what it has imported, so the old code would pass for the new.
-        if IMPORTED_AT < changed <= time.time() and path.is_relative_to(_PACKAGE):
-            raise UnknownCodeError(f"{name} was edited while Python was running. Restart Python")
-        found[name], imported = _read(path, changed)
-        waiting |= imported - seen
+def _held(value: Any, own: Any, seen: dict[int, Any]) -> Iterator[Place]:
+    """A user's model has a version instead, and settings are part of a cell's key."""
+    if id(value) in seen or isinstance(value, Options):
+        return
+    seen[id(value)] = value
+    parts: list[Any] = []
+    if isinstance(value, functools.partial):
+        parts = [value.func, value.args, value.keywords]
+    elif inspect.ismethod(value):
+        parts = [value.__func__, value.__self__]
+    elif inspect.isfunction(value):
+        path = Path(value.__code__.co_filename)
+        if path.is_relative_to(PACKAGE):
+            yield path, value.__code__.co_firstlineno
+        if path.is_relative_to(PACKAGE) or value is own:
+            parts = [value.__defaults__, *inspect.getclosurevars(value).nonlocals.values()]
+    elif isinstance(value, tuple | list | dict) and len(value) <= _MOST_WALKED:
+        parts = list(value.values() if isinstance(value, dict) else value)
+    kind = value if isinstance(value, type) else type(value)
+    path = Path(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
+    if path.is_relative_to(PACKAGE) and not _name_of(path).startswith(_NO_EFFECT):
+        yield path, kind.__qualname__.partition(".")[0]
+        if kind is not value:
+            # What a property has cached so far must not count.
+            cached = {n for n in dir(kind) if type(getattr(kind, n)) is functools.cached_property}
+            parts += [one for n, one in getattr(value, "__dict__", {}).items() if n not in cached]
+    elif callable(value):
+        parts.append(getattr(value, "__wrapped__", None))  # As under `jax.jit`.
+    for part in parts:
+        yield from _held(part, own, seen)
+
+
+def code_digests(starts: Iterable[Place]) -> dict[str, str]:
+    """For each file, of the part of it that can be reached from `starts`."""
+    found = {
+        _name_of(path): digest([one.code for one in statements])[:16]
+        for path, statements in reached(starts).items()
+        if any(one.code for one in statements)
+    }
     return dict(sorted(found.items()))
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Statement:
+    """One at the top level of a file. An import of several names is one for each."""
+
+    lines: range
+    binds: frozenset[str]
+    uses: frozenset[Place]
+    code: str  # Without comments, layout, docstrings, help and messages.
+    is_text: bool = False  # A constant that holds a string. It counts only if code uses it.
+
+
+def reached(starts: Iterable[Place]) -> dict[Path, list[Statement]]:
+    waiting, seen = set(starts), set[Place]()
+    found = collections.defaultdict[Path, set[Statement]](set)
+    read = functools.cache(_statements_in)
+    while waiting:
+        seen.add(place := waiting.pop())
+        path, wanted = place
+        if _name_of(path).startswith(_NO_EFFECT):
+            continue
+        places = {(path, _ALWAYS), *_taken_with(path)}
+        for one in read(path):
+            if wanted in one.binds or wanted in one.lines or (wanted == _ALL and not one.is_text):
+                found[path].add(one)
+                places |= one.uses
+        waiting |= places - seen
+    return {path: [one for one in read(path) if one in found[path]] for path in found}
+
+
+def _name_of(path: Path) -> str:
+    return path.relative_to(PACKAGE).as_posix() if path.is_relative_to(PACKAGE) else path.name
+
+
+def _taken_with(path: Path) -> frozenset[Place]:
+    top = _name_of(path).partition("/")[0]
+    return _whole(PACKAGE / top) if top in _TAKEN_WHOLE else frozenset()
+
+
 @functools.cache
-def _read(path: Path, changed: float) -> tuple[str, set[Path]]:
-    """Comments, docstrings and layout do not count, nor does a one-file study's `present`."""
-    if path.suffix != ".py":
-        return digest(path.read_bytes().hex())[:16], set()
-    tree, imported = ast.parse(path.read_bytes()), set[Path]()
+def _whole(folder: Path) -> frozenset[Place]:
+    endings = (".py", ".pyi", ".json")
+    return frozenset((path, _ALL) for path in folder.rglob("[!.]*") if path.suffix in endings)
+
+
+def _statements_in(path: Path) -> list[Statement]:
+    if not path.is_file():
+        raise UnknownCodeError(f"their code, in {_name_of(path)}, has no source file")
+    changed = path.stat().st_mtime
+    # Python keeps what it has imported, so the old code would pass for the new.
+    if IMPORTED_AT < changed <= time.time() and path.is_relative_to(PACKAGE):
+        raise UnknownCodeError(
+            f"{_name_of(path)} was edited while Python was running. Restart Python"
+        )
+    return _parsed(path, changed)
+
+
+class _Import(NamedTuple):
+    module: Path | None  # None if it is outside the package.
+    name: str | None  # None if the module itself is imported.
+    text: str
+
+
+@functools.cache
+def _parsed(path: Path, changed: float) -> list[Statement]:
+    if path.suffix == ".json":
+        return [Statement(range(0), frozenset(), frozenset(), path.read_text())]
+    tree = ast.parse(path.read_bytes())
+    imports = collections.defaultdict(list)  # Those inside functions too.
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            node.body = node.body[ast.get_docstring(node, clean=False) is not None :]
-            node.body = [part for part in node.body if getattr(part, "name", "") != "present"]
-        elif isinstance(node, ast.Import):
-            imported.update(*(_files_of(_PACKAGE.parent, alias.name) for alias in node.names))
-        elif isinstance(node, ast.ImportFrom):
-            root = path.parents[node.level - 1] if node.level else _PACKAGE.parent
-            for name in (f"{node.module or ''}.{alias.name}" for alias in node.names):
-                imported |= _files_of(root, name) or _files_of(root, node.module or "")
-    return digest(ast.dump(tree))[:16], imported
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for name, imported in _imports_of(node, path):
+                imports[name].append(imported)
+
+    def places(name: str, attribute: str = _ALL) -> Iterator[Place]:
+        yield path, name
+        yield from ((one.module, one.name or attribute) for one in imports[name] if one.module)
+
+    statements = []
+    for name, imported in sorted(imports.items()):
+        # Another file may import the name from here. An import that only words use is no code.
+        again = frozenset((one.module, one.name) for one in imported if one.module and one.name)
+        text = repr(sorted({one.text for one in imported}))
+        statements.append(Statement(range(0), frozenset([name]), again, text, path.suffix == ".py"))
+    for node in tree.body:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        lines = [node.lineno, *(one.lineno for one in getattr(node, "decorator_list", ()))]
+        is_text = isinstance(getattr(node, "value", None), ast.Constant | ast.JoinedStr) and (
+            not isinstance(node.value, ast.Constant) or isinstance(node.value.value, str)  # type: ignore[attr-defined]
+        )
+        words = _WithoutWords()
+        if code := words.visit(node):
+            uses = frozenset(place for use in words.uses for place in places(*use))
+            span = range(min(lines), (node.end_lineno or 0) + 1)
+            statements.append(Statement(span, _bound_by(node), uses, ast.dump(code), is_text))
+    return statements
+
+
+def _bound_by(node: ast.stmt) -> frozenset[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        # A decorator such as `@function.defjvp` adds to what it names.
+        called = (getattr(one, "func", one) for one in node.decorator_list)
+        adds = [one for one in called if getattr(one, "attr", "").startswith(("def", "register"))]
+        return frozenset([node.name, *[_ALWAYS] * bool(adds)])
+    targets = [node.target] if isinstance(node, ast.AnnAssign) else getattr(node, "targets", [])
+    if targets and all(isinstance(one, ast.Name) for one in targets):
+        return frozenset(one.id for one in targets)
+    return frozenset([_ALWAYS])
+
+
+def _imports_of(node: ast.Import | ast.ImportFrom, path: Path) -> Iterator[tuple[str, _Import]]:
+    for alias in node.names:
+        bound = alias.asname or alias.name.partition(".")[0]
+        if isinstance(node, ast.Import):
+            whole = None if alias.asname else _ALL
+            yield bound, _Import(_file_of(PACKAGE.parent, alias.name), whole, alias.name)
+            continue
+        root = path.parents[node.level - 1] if node.level else PACKAGE.parent
+        dotted = f"{node.module or ''}.{alias.name}"
+        if module := _file_of(root, dotted):
+            yield bound, _Import(module, None, dotted)
+        else:
+            yield bound, _Import(_file_of(root, node.module or ""), alias.name, dotted)
 
 
 @functools.cache
-def _files_of(root: Path, module: str) -> set[Path]:
-    """Empty for a module outside the package, and for a name that is no module."""
+def _file_of(root: Path, module: str) -> Path | None:
+    """None for a module outside the package, and for a name that is no module."""
     stem = root.joinpath(*module.split("."))
-    for folder in (_PACKAGE / name for name in _TAKEN_WHOLE):
-        if stem.is_relative_to(folder):
-            return {*folder.rglob("[!.]*.py"), *folder.rglob("[!.]*.json")}
-    places = (stem.with_suffix(".py"), stem / "__init__.py")
-    return {place for place in places if place.is_relative_to(_PACKAGE) and place.is_file()}
+    places = (stem.with_suffix(".py"), stem / "__init__.pyi", stem / "__init__.py")
+    return next((one for one in places if one.is_relative_to(PACKAGE) and one.is_file()), None)
+
+
+class _WithoutWords(ast.NodeTransformer):
+    """Drops docstrings, options, errors' messages and sentences, and notes the names left."""
+
+    def __init__(self) -> None:
+        self.uses: set[tuple[str, ...]] = set()  # Each a name, perhaps with an attribute of it.
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        self.uses.add((node.id,))
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if isinstance(node.value, ast.Name):
+            self.uses.add((node.value.id, node.attr))
+            return node
+        return self.generic_visit(node)
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if getattr(node.func, "id", "") == "option":
+            del node.args[1:], node.keywords[:]  # The default stays.
+        return self.generic_visit(node)
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        node.exc = getattr(node.exc, "func", node.exc)
+        return self.generic_visit(node)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        return ast.Constant("") if _SENTENCE.search(str(node.value)) else node
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        text = "".join(
+            str(one.value) if isinstance(one, ast.Constant) else "x" for one in node.values
+        )
+        return ast.Constant("") if _SENTENCE.search(text) else self.generic_visit(node)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from recsys_jax.engines import Engine, EngineOptions
 from recsys_jax.errors import InputError, listed
-from recsys_jax.runs import code_digest, workers
+from recsys_jax.runs import code_digest
 from recsys_jax.runs.cell import Cell, CellStore, Outcome, Provenance
 from recsys_jax.runs.cluster import Cluster, share_out
-from recsys_jax.runs.progress import Progress
+from recsys_jax.runs.workers import Workers
 from recsys_jax.seeds import digest
 
 _MOST_ALIKE = 10  # Warnings that differ in little but a name or a number.
@@ -74,10 +74,8 @@ class Run:
             self.say(line)
         by_key = {cell.key: cell for cell in cells}
         if mine := [by_key[key] for key in shares[cluster.index]]:
-            progress = Progress({c.key: c.cost for c in mine}, len(cells) - sum(map(len, shares)))
-            self.outcomes |= workers.compute_cells(
-                mine, store, progress, self._cells_at_once, cluster.check
-            )
+            done = len(cells) - sum(map(len, shares))
+            self.outcomes |= Workers(mine, store, cluster, self._cells_at_once, done).compute()
         cluster.exchange("finished")
         for cell in (cell for cell in cells if cell.key not in self.outcomes):
             if (outcome := store.outcome(cell.key, cell.yields)) is None:
@@ -91,12 +89,10 @@ class Run:
         if not self._folder:
             return {}
         engine, of_source = self._engine or EngineOptions().chosen_engine(), {}
-        sources = {
-            c.key: frozenset(map(code_digest.source_of, (c.compute, *c.calls))) for c in cells
-        }
+        sources = {cell.key: code_digest.starts_of(cell) for cell in cells}
         for source in set(sources.values()):
             try:
-                code = code_digest.code_digests(*source)
+                code = code_digest.code_digests(source)
             except code_digest.UnknownCodeError as why:
                 self.warn(f"Cells are not reused, since {why}.")
                 code = {}

@@ -23,6 +23,7 @@ import os, pathlib, time
 from recsys_jax.runs import cell, workers
 from recsys_jax.cli.main import main
 workers.CHECKPOINT_SECONDS = float(os.environ.get("SAVE_EVERY", 0))
+workers.CHECKPOINT_BYTES_AN_HOUR = 1e20
 update = workers._CellMonitor.update
 def update_and_mark(self, done, snapshot=None):
     if snapshot:
@@ -32,9 +33,10 @@ def update_and_mark(self, done, snapshot=None):
 workers._CellMonitor.update = update_and_mark
 save = cell.CellStore.save_checkpoint
 def save_and_hold(*arguments):
-    save(*arguments)
+    size = save(*arguments)
     while pathlib.Path(os.environ["HOLD"]).exists():
         time.sleep(0.02)
+    return size
 cell.CellStore.save_checkpoint = save_and_hold
 main("saturation")
 """

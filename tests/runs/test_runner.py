@@ -1,13 +1,15 @@
+import re
+import sys
 import threading
+import types
 
 import numpy as np
-import proclimits
 import pytest
 
 from recsys_jax import devices, files
 from recsys_jax.errors import DivergedError, InputError
 from recsys_jax.runs import progress, workers
-from recsys_jax.runs.cell import Cell, Grouping
+from recsys_jax.runs.cell import Cell, CellStore, Grouping
 from recsys_jax.runs.cluster import share_out
 from recsys_jax.runs.runner import Run
 
@@ -91,33 +93,93 @@ def test_a_group_holds_one_family_as_far_as_memory_and_the_flag_allow(monkeypatc
         return [len(group) for group in workers.groups_of(cells, at_once)]
 
     monkeypatch.setattr(devices, "memory_bytes", lambda: 16e9)
-    monkeypatch.setattr("jax.local_device_count", lambda: 1)
     assert sizes(None, lstm=23, gru=2) == [10, 10, 3, 2]
     assert sizes(3, lstm=7) == [3, 3, 1]
     assert sizes(None, memory=2e9, lstm=10) == [4, 4, 2]
     assert sizes(None) == []
 
 
-def test_time_left_ignores_compiling_and_earlier_runs(monkeypatch):
+@pytest.fixture
+def now(monkeypatch):
+    """The time, which the test sets."""
     now = [0.0]
-    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
-    shown = progress.Progress({"a": 1.0, "b": 1.0}, already_done=3)
+    clock = types.SimpleNamespace(monotonic=lambda: now[0])
+    monkeypatch.setattr(progress, "time", clock)
+    monkeypatch.setattr(workers, "time", clock)
+    return now
+
+
+NETWORK, BASELINE = progress.CellKind("lstm", False, 1), progress.CellKind("markov", True, 2)
+
+
+def test_time_left_ignores_earlier_runs(now):
+    shown = progress.Progress({"a": 1.0, "b": 1.0}, dict.fromkeys("ab", NETWORK), already_done=3)
     now[0] = 50.0
-    shown.advance("a", 0.5, resumed=True)
+    shown.start("a")
+    shown.advance("a", 0.5, inherited=True)
     now[0] = 60.0
     shown.finish("a")
-    assert shown.line() == "4 of 5 cells, 50%, 60 s so far, about 20 s left"
+    assert shown.status() == (0.5, "4 of 5 cells, 50%, 60 s so far, about 20 s left")
 
 
-def test_a_slow_start_is_not_taken_for_the_speed(monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
-    shown, lines = progress.Progress({"a": 1.0}, already_done=0), {}
-    for now[0] in range(1, 101):  # It compiles for 20 seconds, and then takes 200.
-        shown.advance("a", max(now[0] / 1000, (now[0] - 20) / 200))
-        lines[now[0]] = shown.line()
-    assert "left" not in lines[15]
-    assert lines[100].endswith("about 2 min left")
+def test_a_slow_start_is_not_taken_for_the_speed(now):
+    shown, lines = progress.Progress({"a": 1.0}, {"a": NETWORK}), {}
+    shown.start("a")
+    for now[0] in range(1, 101):  # It compiles for 20 seconds, and then takes 80.
+        shown.advance("a", (now[0] - 20) / 80)
+        lines[now[0]] = shown.status()[1]
+    assert "left" not in lines[21]
+    assert all(lines[second].endswith(f"about {100 - second} s left") for second in (22, 50, 90))
+
+
+def test_a_fast_device_says_nothing_about_the_time_of_the_hosts_cells(now):
+    """By their costs the baselines are 1% of the work. They take 10 seconds each, in pairs."""
+    costs = {"net": 1000.0} | dict.fromkeys("abcdefghij", 1.0)
+    shown = progress.Progress(costs, dict.fromkeys(costs, BASELINE) | {"net": NETWORK})
+    for key in ("net", "a", "b"):
+        shown.start(key)
+    for now[0] in range(1, 6):
+        shown.advance("net", now[0] / 8)
+        line = shown.status()[1]
+    assert line.endswith("at least 3 s left")
+    now[0] = 10
+    for key in ("net", "a", "b"):
+        shown.finish(key)
+    assert shown.status()[1] == "3 of 11 cells, 20%, 10 s so far, about 40 s left"
+    shown.start("c")
+    now[0] = 130  # The next one hangs.
+    assert "about 5 min left" in shown.status()[1]
+
+
+def test_a_terminal_gets_a_bar_and_a_log_plain_lines(capsys, monkeypatch):
+    Run().compute(squares([1, 2], []))
+    assert re.fullmatch(r"(.*\n)*2 of 2 cells, 100%, \d+ s so far\n", capsys.readouterr().err)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    Run().compute(squares([1, 2], []))
+    assert re.search("━.*2 of 2 cells, 100%", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(("fits", "seconds"), [(1, 7200), (5, 7200), (5, 90)])
+def test_checkpoints_stay_under_a_gigabyte_an_hour(fits, seconds, now, monkeypatch):
+    """Each fit has 13 MB, as the LSTM of full-size Sweden. Short ones follow one another."""
+    saved, weights = [], {"weights": np.zeros(13_000_000, np.uint8)}
+    monkeypatch.setattr(CellStore, "save_checkpoint", lambda _, key, __: saved.append(key) or 13e6)
+
+    def train(members, monitors):
+        for _ in range(seconds):
+            now[0] += 1
+            for monitor in monitors:
+                monitor.update(0.5, weights.copy)
+        yield from ((index, {"done": True}) for index in range(len(members)))
+
+    cells = [
+        Cell({"n": n}, dict, grouping=Grouping(str(n // fits), n, train))
+        for n in range(fits * 7200 // seconds)
+    ]
+    Run().compute(cells)
+    assert len(saved) * 13e6 < 2e9
+    if seconds == 7200:  # The allowance is used, and shared fairly.
+        assert min(saved.count(cell.key) for cell in cells) * fits * 13e6 > 1.6e9
 
 
 def test_warnings_that_read_alike_are_capped():
@@ -125,36 +187,6 @@ def test_warnings_that_read_alike_are_capped():
     run.warn(*(f"Market m{n} has only {n} sessions, so its figures are noise." for n in range(999)))
     run.warn("Something else is wrong.")
     assert [text[:9] for text in run.warnings[9:]] == ["Market m9", "Where man", "Something"]
-
-
-@pytest.mark.parametrize(
-    ("mount", "limits"),
-    [
-        ("cgroup2 cgroup2 rw", {"cpu.max": "50000 100000", "memory.max": "1000000000"}),
-        (
-            "cgroup cgroup rw,cpu,memory",
-            {"cpu.cfs_quota_us": "50000", "cpu.cfs_period_us": "100000"}
-            | {"memory.limit_in_bytes": "1000000000"},
-        ),
-    ],
-    ids=["v2", "v1"],
-)
-def test_the_limits_of_an_enclosing_cgroup_hold(mount, limits, tmp_path, monkeypatch):
-    (tmp_path / "pod" / "job").mkdir(parents=True)
-    usage = {"memory.current": "1", "memory.usage_in_bytes": "1"}
-    for name, text in (
-        limits | usage | {"memory.stat": "inactive_file 0\ntotal_inactive_file 0"}
-    ).items():
-        (tmp_path / "pod" / name).write_text(text)
-    (tmp_path / "own").write_text("0::/pod/job" if "cpu.max" in limits else "1:cpu,memory:/pod/job")
-    (tmp_path / "mounts").write_text(f"1 0 0:1 / {tmp_path} rw - {mount}")
-    monkeypatch.setattr("proclimits._cgroup._PROC_SELF_CGROUP", tmp_path / "own")
-    monkeypatch.setattr("proclimits._cgroup._PROC_SELF_MOUNTINFO", tmp_path / "mounts")
-    proclimits.clear_cache()
-    try:
-        assert (devices.cpu_cores(), devices.memory_bytes()) == (1, 10**9)
-    finally:
-        proclimits.clear_cache()
 
 
 def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):

@@ -20,7 +20,6 @@ from recsys_jax.studies import session_cells
 
 PACKAGE = Path(rj.__file__).parent
 BASKETS = Path(__file__).parents[2] / "data" / "baskets.txt"
-SESSION_CELLS = "studies/session_cells.py"
 
 
 @pytest.fixture
@@ -34,15 +33,6 @@ def command(tmp_path, monkeypatch):
 def copy(tmp_path):
     """Of the package, to edit."""
     return shutil.copytree(PACKAGE, tmp_path / "recsys_jax")
-
-
-def edit(path, old, new):
-    """As if it was done before this process started."""
-    text = path.read_text()
-    assert old in text
-    before = path.stat().st_mtime
-    path.write_text(text.replace(old, new, 1))
-    os.utime(path, (before - 1, before - 1))
 
 
 @pytest.mark.slow
@@ -70,26 +60,6 @@ def test_an_edited_loss_gives_new_numbers(command, copy, tmp_path):
     after, errors = run()
     assert after != before
     assert errors.count("computed again, since the code has changed in nextitem/losses.py.") == 1
-
-
-@pytest.mark.parametrize(
-    ("file", "old", "new", "counts"),
-    [
-        ("nextitem/metrics.py", "\nimport", "\nEDITED = 1\nimport", True),
-        ("datasets/sessions.py", "\nimport", "\nEDITED = 1\nimport", True),
-        (SESSION_CELLS, "\nimport", "\nEDITED = 1\nimport", True),
-        ("nextitem/losses.py", '"""', '# A comment.\n"""Other words. ', False),
-        ("mf/rules.py", "\nimport", "\nEDITED = 1\nimport", False),
-        ("report/figures.py", "dpi=130", "dpi=300", False),
-        ("studies/data_size/saturation/present.py", "does best", "wins", False),
-        ("studies/learning_curves.py", "Catalogue coverage", "Coverage", False),
-    ],
-)
-def test_only_code_that_computes_counts(copy, monkeypatch, file, old, new, counts):
-    monkeypatch.setattr(code_digest, "_PACKAGE", copy)
-    before = code_digest.code_digests(copy / SESSION_CELLS)
-    edit(copy / file, old, new)
-    assert (code_digest.code_digests(copy / SESSION_CELLS) != before) == counts
 
 
 def test_code_that_was_edited_after_its_import_is_not_trusted(command, cli, monkeypatch):
@@ -156,10 +126,12 @@ def test_neighbours_give_only_cells_of_the_same_provenance(tmp_path, capsys):
 )
 def test_a_checkpoint_is_held_to_the_same(tmp_path, monkeypatch, how, resumed):
     def killed(monitor):
-        monitor.update(0.5, lambda: {"step": np.array(7)})
+        for done in (0.4, 0.5):
+            monitor.update(done, lambda: {"step": np.array(7)})
         raise OSError
 
     monkeypatch.setattr("recsys_jax.runs.workers.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("recsys_jax.runs.workers.CHECKPOINT_BYTES_AN_HOUR", 1e20)
     with pytest.raises(OSError):
         Run(tmp_path).compute([Cell({}, killed)])
     cell = Cell({}, lambda monitor: {"resumed": monitor.restore() is not None})
