@@ -2,12 +2,14 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from recsys_jax import triton_calls
 from recsys_jax.engines import EngineChoice
 from recsys_jax.errors import InputError
 from recsys_jax.mf import cpu, model
@@ -138,10 +140,14 @@ def _epoch(
     rule: Rule,
     watch: bool,
 ) -> tuple[Factors, jax.Array]:
-    run = functools.partial(model.plain_epoch, rule=rule)
+    rate, penalty = _scalars(factors, rate, penalty)
+    run: Callable = functools.partial(model.plain_epoch, rule=rule)
     if cpu.suit(factors, ratings):
         run = cpu.overriding(run, functools.partial(cpu.epoch, rule=rule, watch=watch))
-    rate, penalty = _scalars(factors, rate, penalty)
+    elif triton_calls.available():
+        from recsys_jax.mf import gpu
+
+        run = gpu.overriding(run, factors, ratings, rule)
     rate = jnp.where(_fit(factors, ratings), rate, jnp.nan)
     if bias_penalties is not None:
         if factors.user_biases is None:
