@@ -146,7 +146,7 @@ def test_a_saving_that_ends_at_a_worse_error_says_so_in_its_sentence(worse, monk
         (beta_prediction, {}, "1.311 against the fixed rate's 1.290"),
         (adaptive_rates, {"methods": ("lre", "auto")}, "by up to 0.0210"),
     ]:
-        for line in run(module, *three_sets(), **SWEEP, **more).summary["answer"]:
+        for line in run(module, *three_sets(), **SWEEP, **more).summary["answer"][:3]:
             sentence = line.split(". ")[0]
             assert ("worse RMSE" in sentence, words in sentence) == (worse, worse)
 
@@ -239,3 +239,13 @@ def test_the_papers_rows_and_the_shipped_line_reproduce(real_data):
         assert abs(found["baseline_epochs"] - epochs) <= 2
         assert found["r_squared"] > 0.95
     assert summary["pooled_line"] == pytest.approx(SHIPPED_LINE._asdict(), rel=0.02)
+
+
+def test_the_sweep_answers_the_papers_claims_and_draws_its_figure_on_one_scale():
+    result = run(beta_sweep, *three_sets(), **SWEEP)
+    assert {row["data"] for row in result.summary["claims"]} == {"a", "b", "c"}
+    assert result.summary["answer"][-1].endswith("cannot tell.")
+    (figure,) = result.presentation.figures
+    r_squared = result.summary["datasets"][0]["r_squared"]
+    assert (figure.same_scale, figure.panels[0].title) == (True, f"a, R² = {r_squared:.2f}")
+    assert not run(beta_sweep, *three_sets(), **SWEEP, method="dssa").summary["claims"]

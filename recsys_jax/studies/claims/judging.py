@@ -14,6 +14,7 @@ from recsys_jax.report.result import Presentation, Table
 from recsys_jax.report.wording import with_interval
 
 VERDICTS = HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
+SIMULATED = f"Simulated data says nothing of a paper, so the answer to each claim is: {UNKNOWN}."
 # The column of each study's results that tells its data sets apart.
 DATA_COLUMNS = {
     "saturation": "market",
@@ -142,7 +143,7 @@ def stated(
         for data, rows in grouped(answers, "data").items()
     ]
     if answers and shown.simulated:
-        sentences = [f"Simulated data says nothing of the paper, so each claim is: {UNKNOWN}."]
+        sentences = [SIMULATED]
     answered = {row["claim"] for row in answers}
     return dataclasses.replace(
         shown,

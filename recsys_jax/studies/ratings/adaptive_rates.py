@@ -282,8 +282,8 @@ def _tables(rows: Sequence[Mapping[str, Any]]) -> list[Table]:
     ]
     return [
         Table("To the target", savings),
-        Table("To the stop (Table IV)", stops),
-        Table("The beta of lre", predictors),
+        Table("To the stop (Table IV)", stops, "table4"),
+        Table("The beta of lre", predictors, "table4_lre"),
     ]
 
 

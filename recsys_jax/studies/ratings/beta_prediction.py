@@ -127,7 +127,10 @@ def present(
         title="Predicting the first learning rate",
         answer=[_sentence(found, config) for found in analysis.summary["tests"]],
         data=[rated.data.summary() for rated in sets],
-        tables=[Table("Predictions (Table III)", each), Table("95% intervals", intervals)],
+        tables=[
+            Table("Predictions (Table III)", each, "table3"),
+            Table("95% intervals", intervals, "table3_intervals"),
+        ],
         figures=[figure("rmse_by_epoch", caption, panels)],
         notes=[
             *protocol_notes(config),

@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from recsys_jax.mf.curves import fit_line
 from recsys_jax.mf.methods import Method, Rule
-from recsys_jax.mf.settings import SweepOptions
-from recsys_jax.options import option
+from recsys_jax.mf.settings import PAPER_BETAS, SweepOptions
+from recsys_jax.options import changed_in, option
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Curves, Presentation, Series, Table
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
+from recsys_jax.studies.claims import paper_b
 from recsys_jax.studies.ratings.sets import (
     RatingSet,
     data_summary,
@@ -77,7 +78,17 @@ def analyse(
         "datasets": findings,
         "pooled_line": pooled._asdict() if pooled else None,
     }
-    return Analysis(pa.Table.from_pylist(rows, _SCHEMA), summary, sweeps)
+    results = pa.Table.from_pylist(rows, _SCHEMA)
+    return Analysis(results, summary, sweeps, tested=_tested(config, sets, results))
+
+
+def _tested(config: BetaSweepConfig, sets: Sequence[RatingSet], results: pa.Table) -> pa.Table:
+    """The paper's claims are about its step rule, and its figures about its data and settings."""
+    changed = changed_in(config).keys() - {"seed", "repeats", "engine", "betas"}
+    as_published = not changed and max(config.betas) == max(PAPER_BETAS)
+    names = {s.name: paper_b.published_as(s.data.summary()) for s in sets if as_published}
+    published = pa.array(map(names.get, results["dataset"].to_pylist()), pa.string())
+    return results.append_column("paper_set", published)[: None if config.method == "fixed" else 0]
 
 
 def _findings(sweep: Sweep) -> dict[str, Any]:
@@ -112,7 +123,7 @@ def present(
     lines = [
         {
             "data set": found["dataset"],
-            "R^2": shown(found, "r_squared", ".3f"),
+            "R²": shown(found, "r_squared", ".3f"),
             "largest reduction": shown(found, "max_reduction", ".1%"),
             f"epochs at {config.alpha:g}": shown(found, "baseline_epochs"),
             "RMSE": shown(found, "baseline_rmse", ".4f"),
@@ -131,10 +142,12 @@ def present(
         answer=[_sentence(found, config) for found in findings],
         data=[rated.data.summary() for rated in sets],
         tables=[
-            Table("Data sets (Table I)", sizes),
-            Table("Reduction against beta (Table II)", lines),
+            Table("Data sets (Table I)", sizes, "table1"),
+            Table("Reduction against beta (Table II)", lines, "table2"),
         ],
-        figures=[figure("reduction_by_beta", caption, panels)],
+        figures=[
+            dataclasses.replace(figure("reduction_by_beta", caption, panels), same_scale=True)
+        ],
         notes=protocol_notes(config),
         warnings=sweep_warnings(analysis.findings, config),
     )
@@ -168,7 +181,9 @@ def _panel(found: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> Curve
         betas = [row["beta"] for row in rows if "converged" in row["status"]]
         fitted = [100 * (found["intercept"] + found["slope"] * beta) for beta in betas]
         series.append(Series("fitted line", betas, fitted, style="smooth"))
-    return Curves(found["dataset"], "beta", "epochs saved, %", series)
+    fit = "" if found["r_squared"] is None else f", R² = {found['r_squared']:.2f}"
+    bands = "Bars are one standard deviation over the repeats, and R² is their mean."
+    return Curves(found["dataset"] + fit, "beta", "epochs saved, %", series, bands=bands)
 
 
 STUDY = Study(
@@ -180,4 +195,5 @@ STUDY = Study(
     analyse,
     present,
     several_data_sets=True,
+    claims=paper_b.CLAIMS,
 )
