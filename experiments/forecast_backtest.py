@@ -28,7 +28,6 @@ from recsys_jax.report.result import Curves, Figure, Presentation, Result, Serie
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
-from recsys_jax.studies import learning_curves
 from recsys_jax.studies.data_size import sufficiency
 from recsys_jax.studies.data_size.sufficiency.config import SufficiencyConfig
 from recsys_jax.studies.study import Inputs
@@ -121,7 +120,7 @@ def _score(config: SufficiencyConfig, data: SessionData, run: Run) -> Iterator[R
     run.say(f"Back-testing on {_name(data)}.")
     pilot = sufficiency.STUDY.run(config, data, run)
     whole = dataclasses.replace(config, pilot=None, fractions=(1.0,))
-    truths = _results_of(whole, data, run)
+    truths = sufficiency.STUDY.analysed(whole, data, run).results
     for verdict in pilot.summary["verdicts"]:
         model, forecast = verdict["model"], verdict["forecast"]
         sizes, accuracy = _mean_curve(pilot.results, model)
@@ -141,12 +140,6 @@ def _score(config: SufficiencyConfig, data: SessionData, run: Run) -> Iterator[R
             "last_value": accuracy[-1],
             "power_law": plain_power_law(sizes, accuracy, forecast["sessions"]),
         }
-
-
-def _results_of(config: SufficiencyConfig, data: SessionData, run: Run) -> pa.Table:
-    cells = sufficiency.STUDY.plan(config, data, run)
-    outcomes = dict(zip(cells, run.compute(list(cells.values()), reuse_siblings=True), strict=True))
-    return learning_curves.results_table(learning_curves.curves_of(outcomes))
 
 
 def _mean_curve(results: pa.Table, model: str) -> tuple[np.ndarray, np.ndarray]:

@@ -33,18 +33,26 @@ def option(
     above: float | None = None,
     at_most: float | None = None,
     below: float | None = None,
+    flag: bool = True,
 ) -> Any:
-    """A field of `Options`. For a tuple, the limits hold for each element."""
+    """A field of `Options`. For a tuple, the limits hold for each element.
+
+    Without a `flag` it is for Python alone: its class checks it, and a run does not record it.
+    """
     bounds = {"at least": at_least, "above": above, "at most": at_most, "below": below}
     given = {words: bound for words, bound in bounds.items() if bound is not None}
-    metadata = {"help": help, "choices": choices, "bounds": given}
+    metadata = {"help": help, "choices": choices, "bounds": given, "flag": flag}
     return dataclasses.field(default=default, metadata=metadata)
+
+
+def _flags_of(options: Any) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(options) if field.metadata["flag"]]
 
 
 def shapes(options: type) -> dict[str, Shape]:
     """Reads annotations of the forms `T`, `T | None` and `tuple[T, ...]`."""
-    found = {}
-    for name, hint in typing.get_type_hints(options).items():
+    found, hints = {}, typing.get_type_hints(options)
+    for name, hint in ((field.name, hints[field.name]) for field in _flags_of(options)):
         optional = isinstance(hint, types.UnionType) and type(None) in typing.get_args(hint)
         hint = typing.get_args(hint)[0] if optional else hint
         many = typing.get_origin(hint) is tuple
@@ -64,7 +72,7 @@ class Options:
 
     def __post_init__(self) -> None:
         shape_of = shapes(type(self))
-        for field in dataclasses.fields(self):
+        for field in _flags_of(self):
             value, shape = getattr(self, field.name), shape_of[field.name]
             if value is None and shape.optional:
                 continue
@@ -115,9 +123,10 @@ def _limits(field: dataclasses.Field) -> str:
     return " and ".join(f"{words} {bound:,}" for words, bound in field.metadata["bounds"].items())
 
 
-def fields_of(options: type[Options]) -> list[dataclasses.Field]:
+def fields_of(options: type[Options], flags_only: bool = True) -> list[dataclasses.Field]:
     """A class's own fields come before those that it inherits."""
-    fields = {field.name: field for field in dataclasses.fields(options)}
+    every = _flags_of(options) if flags_only else dataclasses.fields(options)
+    fields = {field.name: field for field in every}
     names = (name for base in options.__mro__ for name in inspect.get_annotations(base))
     return [fields[name] for name in dict.fromkeys(names) if name in fields]
 
@@ -135,7 +144,7 @@ def described(options: type[Options]) -> str:
         "field that holds a tuple also takes a list or one value. A bad value raises `InputError`.",
         "\nArgs:",
     ]
-    for field in fields_of(options):
+    for field in fields_of(options, flags_only=False):
         limits = f" It must be {_limits(field)}." if field.metadata["bounds"] else ""
         text = f"{field.name}: {help_of(field)}{limits} Default: `{field.default!r}`."
         lines += textwrap.wrap(
@@ -148,11 +157,14 @@ def settings_of(options: Options) -> dict[str, Any]:
     """The fields as JSON values. An object, such as a user's own model, stands as its name."""
 
     def named(value: Any) -> Any:
-        return (
-            tuple(map(named, value)) if isinstance(value, tuple) else getattr(value, "name", value)
-        )
+        if isinstance(value, tuple):
+            return tuple(map(named, value))
+        if value is None or isinstance(value, str | int | float):
+            return value
+        name = getattr(value, "name", None)  # A table may have none, or a column of that name.
+        return name if isinstance(name, str) else type(value).__name__
 
-    return {f.name: named(getattr(options, f.name)) for f in dataclasses.fields(options)}
+    return {f.name: named(getattr(options, f.name)) for f in _flags_of(options)}
 
 
 def given_in(options: Options) -> frozenset[str]:

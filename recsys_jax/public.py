@@ -103,14 +103,14 @@ AdaptiveRatesConfig = _adaptive_rates.AdaptiveRatesConfig
 BetaPredictionConfig = _beta_prediction.BetaPredictionConfig
 BetaSweepConfig = _beta_sweep.BetaSweepConfig
 DescribeConfig = _describe.DescribeConfig
-EvaluateConfig = _evaluate.config.EvaluateConfig
+EvaluateConfig = _evaluate.STUDY.config
 FactorizeConfig = _factorize.FactorizeConfig
-RetentionConfig = _retention.config.RetentionConfig
-SaturationConfig = _saturation.config.SaturationConfig
-SimilarityConfig = _similarity.config.SimilarityConfig
-SufficiencyConfig = _sufficiency.config.SufficiencyConfig
+RetentionConfig = _retention.STUDY.config
+SaturationConfig = _saturation.STUDY.config
+SimilarityConfig = _similarity.STUDY.config
+SufficiencyConfig = _sufficiency.STUDY.config
 TrainConfig = _train.TrainConfig
-TransferConfig = _transfer.config.TransferConfig
+TransferConfig = _transfer.STUDY.config
 
 for _options in (BenchmarkConfig, MinimizeConfig, ReadOptions):
     _options.__doc__ = described(_options)

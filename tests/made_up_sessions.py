@@ -7,10 +7,10 @@ import numpy as np
 
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.monitor import Monitor
-from recsys_jax.nextitem import networks
+from recsys_jax.nextitem import evaluation, networks
 from recsys_jax.nextitem.lengths import LengthProfile
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.protocol import FitInputs
 from recsys_jax.nextitem.settings import ModelSettings
 
 ITEMS = 40
@@ -39,7 +39,7 @@ def counting_sessions(seed, count, noise=0.2):
 def training_for(model, sessions, settings=None, **others):
     chosen = ModelSettings(**SMALL | {"epochs": 4, "learning_rate": 0.03} | (settings or {}))
     settings = MODELS[model].settings_from(chosen)
-    return Training(
+    return FitInputs(
         sessions=sessions, catalogue_size=ITEMS, settings=settings, profile=PROFILE, **others
     )
 
@@ -47,6 +47,15 @@ def training_for(model, sessions, settings=None, **others):
 @functools.cache
 def fitted(model):
     return MODELS[model].fit(training_for(model, counting_sessions(0, 400)))
+
+
+def scored(scorer, sessions, k=4, item_counts=None):
+    counts = np.ones(ITEMS, int) if item_counts is None else np.array(item_counts)
+    return evaluation.evaluate(scorer, evaluation.Questions.of(sessions), counts, [k])
+
+
+def accuracy(scorer, sessions, k=4, item_counts=None):
+    return scored(scorer, sessions, k, item_counts).metrics[0]["accuracy"]
 
 
 def random_params(network, seed):

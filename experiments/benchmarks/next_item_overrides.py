@@ -23,7 +23,7 @@ from recsys_jax import devices, nextitem
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.simulated_markets import simulate_markets
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.protocol import FitInputs
 from recsys_jax.nextitem.settings import ModelSettings
 from recsys_jax.nextitem.trainer import kernels, slots
 
@@ -47,11 +47,9 @@ def _step_seconds(name: str, items: int, loss: str, plain: str = "", **settings:
         np.random.default_rng(0).integers(items, size=lengths.sum()), lengths
     )
     model = MODELS[name]
-    assert model.begin
+    assert model.job
     filled = model.settings_from(ModelSettings(converge=False, **settings))
-    job = model.begin(
-        Training(sessions=sessions, catalogue_size=items, settings=filled, loss=loss)
-    ).job
+    job = model.job(FitInputs(sessions=sessions, catalogue_size=items, settings=filled, loss=loss))
     program = dataclasses.replace(job.program(job.profile), steps=_STEPS)
     if plain == "loss":
         rule = kernels.rule_for("portable", job.trainer.loss, items, loss != "cross_entropy")

@@ -13,7 +13,7 @@ from recsys_jax.engines import Engine
 from recsys_jax.errors import DivergedError
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.protocol import FitInputs
 from recsys_jax.nextitem.settings import ModelSettings
 
 K, BATCH = 4, 64
@@ -65,15 +65,15 @@ def time_training(
     from recsys_jax.nextitem.trainer import fitting
 
     model = MODELS["lstm"]
-    assert model.begin
-    training = Training(
+    assert model.job
+    training = FitInputs(
         sessions=work.training,
         catalogue_size=work.items,
         settings=model.settings_from(ModelSettings(epochs=work.epochs)),
         loss=loss,
         engine=engine,
     )
-    jobs = [model.begin(training).job] * arrangement.group
+    jobs = [model.job(training)] * arrangement.group
     scorers: dict[int, Any] = {}
 
     def fit() -> None:
@@ -94,7 +94,9 @@ def time_ranking(work: Work, scorer: Any, threads: int) -> Rate:
 
 
 def accuracy(work: Work, scorer: Any) -> float:
-    from recsys_jax.nextitem import metrics
+    from recsys_jax.nextitem import evaluation
 
-    found = metrics.evaluate(scorer, work.validation, np.ones(work.items, int), K)
-    return found.metrics["accuracy"]
+    questions = evaluation.Questions.of(work.validation)
+    return evaluation.evaluate(scorer, questions, np.ones(work.items, int), [K]).metrics[0][
+        "accuracy"
+    ]

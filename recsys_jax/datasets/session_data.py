@@ -1,6 +1,7 @@
 """Prepared sessions, with their vocabulary, markets and origin."""
 
 import dataclasses
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -8,13 +9,15 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys_jax.datasets.sessions import Sessions
-from recsys_jax.datasets.vocabulary import Vocabulary
+from recsys_jax.datasets.vocabulary import POINT_ZERO, Vocabulary
 from recsys_jax.errors import InputError, listed
 from recsys_jax.seeds import digest
 
 ALL_MARKETS = "all"
+NOBODY = -1  # The customer of an order that names none.
 
 
 def market_key(name: str) -> str:
@@ -39,6 +42,19 @@ def match_markets(wanted: Sequence[str], known: Sequence[str]) -> tuple[str, ...
     return tuple(dict.fromkeys(found))
 
 
+def spelt_alike(ids: pa.Array) -> pa.Array:
+    """Of customers. An e-mail address has no case, and a whole number no `.0`."""
+    ids = pc.replace_substring_regex(ids.cast(pa.string()), f"^([0-9]+)({POINT_ZERO})$", r"\1")
+    return pc.if_else(pc.match_substring(ids, "@"), pc.utf8_lower(ids), ids)
+
+
+def persons(customers: np.ndarray, ids: pa.Array | None) -> np.ndarray:
+    """The same code for all spellings of an id. `NOBODY` stays."""
+    if ids is None:
+        return customers
+    return np.append(spelt_alike(ids).dictionary_encode().indices.to_numpy(), NOBODY)[customers]
+
+
 class Folded(Protocol):
     """Counts of older sessions, which are not at hand. `serving/aggregate.py` has the class."""
 
@@ -46,12 +62,11 @@ class Folded(Protocol):
     def events(self) -> np.ndarray: ...
     def renumbered(self, new_index: np.ndarray, size: int) -> "Folded": ...
     def fingerprint(self) -> str: ...
-    def tally(self) -> Any: ...
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class SessionData:
-    """The arrays beside `sessions` have one entry a session."""
+    """Loaded sessions. The arrays beside `sessions` have one entry a session."""
 
     name: str
     sessions: Sessions
@@ -60,16 +75,45 @@ class SessionData:
     market_of: np.ndarray  # int32, an index into `markets`
     session_ids: pa.Array | None = None
     times: np.ndarray | None = None  # float64 seconds since 1970, of the first event
-    customers: np.ndarray | None = None  # int32, the same for the same customer; -1 if unknown
+    customers: np.ndarray | None = None  # int32, for each spelling of an id: see `persons`
     customer_ids: pa.Array | None = None  # what `customers` index
     end_times: np.ndarray | None = None  # as `times`, of the last event
     item_names: Vocabulary | None = None  # beside `vocabulary`; only `train` reads them
     aggregate: Folded | None = None  # of all the markets together
+    # With a vocabulary of their own, and these `markets` and `customer_ids`.
+    one_item_orders: "SessionData | None" = None
+    products: pa.Table | None = None  # the product list: `item`, and columns that describe it
     simulated: bool = False
     warnings: tuple[str, ...] = ()
 
+    @property
+    def item_ids(self) -> np.ndarray:
+        """Each item's id as text, in the order of the indices."""
+        return self.vocabulary.ids.to_numpy(zero_copy_only=False)
+
+    @functools.cached_property
+    def persons(self) -> np.ndarray | None:
+        """Each session's customer, however their id is spelt, or `NOBODY`."""
+        return None if self.customers is None else persons(self.customers, self.customer_ids)
+
+    @functools.cached_property
+    def buyers(self) -> np.ndarray:
+        """As `persons`, but a session that names nobody has a negative number of its own."""
+        alone = -1 - np.arange(len(self.sessions))
+        return alone if self.persons is None else np.where(self.persons < 0, alone, self.persons)
+
+    def persons_among(self, other: "SessionData") -> np.ndarray | None:
+        """`persons` in the numbers of `other`, with `NOBODY` for those whom it does not know."""
+        if self.customers is None or self.customer_ids is other.customer_ids:
+            return self.persons
+        if self.customer_ids is None or other.customer_ids is None:
+            return None
+        known = pc.unique(spelt_alike(other.customer_ids))
+        numbers = pc.index_in(spelt_alike(self.customer_ids), known).fill_null(NOBODY).to_numpy()
+        return np.append(numbers, NOBODY)[self.customers]
+
     def take(self, chosen: np.ndarray) -> "SessionData":
-        """The sessions at the given indices, with the same vocabulary."""
+        """The sessions at the given indices, with the same vocabulary and one-item orders."""
         return dataclasses.replace(
             self,
             sessions=self.sessions.take(chosen),
@@ -96,13 +140,16 @@ class SessionData:
             aggregate=self.aggregate and self.aggregate.renumbered(item_index, int(used.sum())),
             vocabulary=self.vocabulary.take(np.flatnonzero(used)),
             item_names=self.item_names and self.item_names.take(np.flatnonzero(used)),
+            one_item_orders=self.one_item_orders and self.one_item_orders.only(markets),
             markets=tuple(markets),
             market_of=new_index[kept.market_of],
         )
 
-    def item_counts(self) -> np.ndarray:
-        """Each item's events, with those in the aggregate."""
-        counts = self.sessions.item_counts(len(self.vocabulary))
+    def item_counts(self, market: str | None = None) -> np.ndarray:
+        """Each item's events, in one market or in all, with those in the aggregate."""
+        whole = market is None or self.markets == (market,)
+        sessions = self.sessions if whole else self.sessions.take(self.sessions_in(str(market)))
+        counts = sessions.item_counts(len(self.vocabulary))
         return counts + self.aggregate.events if self.aggregate else counts
 
     def summary(self) -> dict[str, Any]:
@@ -116,7 +163,7 @@ class SessionData:
         }
 
     def fingerprint(self) -> str:
-        """Changes whenever anything that a study can see changes."""
+        """Run folders are matched by it, so what it covers stays the same in every release."""
         return digest(
             self.sessions.items,
             self.sessions.offsets,
@@ -126,4 +173,5 @@ class SessionData:
             self.times,
             self.customers,
             *([self.aggregate.fingerprint()] if self.aggregate else []),
+            *([repr(self.products.to_pydict())] if self.products else []),
         )

@@ -76,5 +76,11 @@ class Sessions:
         """The position in `items` of every event but a session's last."""
         return ranges(self.offsets[:-1], self.lengths - 1)
 
+    def pairs(self, window: int) -> tuple[np.ndarray, np.ndarray]:
+        """Every two events of a session within `window` places: the first's place, and the gap."""
+        gaps = np.arange(1, window + 1)
+        firsts = [ranges(self.offsets[:-1], np.maximum(self.lengths - gap, 0)) for gap in gaps]
+        return np.concatenate(firsts), np.repeat(gaps, [len(first) for first in firsts])
+
     def item_counts(self, catalogue_size: int) -> np.ndarray:
         return np.bincount(self.items, minlength=catalogue_size)

@@ -17,6 +17,7 @@ from .networks import with_output_layer as with_output_layer
 from .ranking import predictions as predictions
 from .ranking import rank as rank
 from .ranking import top_k as top_k
+from .splits import split as split
 from .training import State as State
 from .training import Trainer as Trainer
 from .training import batch_loss as batch_loss

@@ -18,6 +18,9 @@ class Carts:
     items: np.ndarray
     starts: np.ndarray
     stops: np.ndarray
+    # Of each cart's session, as in `FitInputs`, where they are known.
+    times: np.ndarray | None = None
+    customers: np.ndarray | None = None
 
     @classmethod
     def before_targets(cls, sessions: Sessions, last_only: bool = False) -> "Carts":
@@ -44,10 +47,11 @@ class Carts:
         return self.stops - self.starts
 
     def take(self, chosen: np.ndarray | slice) -> "Carts":
-        return Carts(self.items, self.starts[chosen], self.stops[chosen])
+        times, customers = (None if a is None else a[chosen] for a in (self.times, self.customers))
+        return Carts(self.items, self.starts[chosen], self.stops[chosen], times, customers)
 
     def latest(self, most: int) -> "Carts":
-        return Carts(self.items, np.maximum(self.starts, self.stops - most), self.stops)
+        return dataclasses.replace(self, starts=np.maximum(self.starts, self.stops - most))
 
     def pieces(self, size: int) -> Iterator["Carts"]:
         return (self.take(slice(at, at + size)) for at in range(0, len(self), size))

@@ -1,13 +1,17 @@
-"""What every next-item model is: a `fit` that returns a scorer."""
+"""What every next-item model is: a `fit` from plain data to a scorer."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 
+from recsys_jax.datasets.session_data import ALL_MARKETS, Folded
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.engines import Engine, EngineOptions
+from recsys_jax.errors import InputError
 from recsys_jax.monitor import UNMONITORED, Monitor
 from recsys_jax.nextitem.carts import Carts, Ranking
 from recsys_jax.nextitem.lengths import LengthProfile
@@ -15,6 +19,54 @@ from recsys_jax.nextitem.settings import LARGE_CATALOGUE, ModelSettings
 from recsys_jax.options import Options
 
 MOST_EPOCHS = 200  # When training to convergence.
+# The fields of `FitInputs` that a user's function may ask for.
+OF_THE_MARKET = ("item_ids", "market", "products")
+OF_THE_SESSIONS = ("times", "customers", "one_item_orders")
+
+
+class OneItemOrders(NamedTuple):
+    """They teach no next item, but belong to a customer's past. Each array is [orders]."""
+
+    items: np.ndarray  # -1 for an item that is not in the catalogue.
+    times: np.ndarray | None
+    customers: np.ndarray | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class FitInputs:
+    """Everything that one fit may see. Items are indices below `catalogue_size`.
+
+    What the data lacks is None.
+    """
+
+    sessions: Sessions
+    catalogue_size: int
+    item_ids: np.ndarray | None = None  # [items], as text.
+    market: str = ALL_MARKETS  # The one that the model is to serve.
+    products: pa.Table | None = None  # A row for each item, with nulls for one that is not listed.
+    times: np.ndarray | None = None  # [sessions]: when each began, in seconds, or NaN.
+    customers: np.ndarray | None = None  # [sessions]: a number for each person, or -1.
+    one_item_orders: OneItemOrders | None = None
+    aggregate: Folded | None = None  # Counts of expired orders.
+    # If given, early stopping is judged on these, and all of `sessions` train the weights.
+    watched: Sessions | None = None
+    start: Mapping[str, np.ndarray] | None = None  # The `arrays()` of a fit to fine-tune.
+
+    seed: int = 0
+    settings: ModelSettings = dataclasses.field(default_factory=ModelSettings)
+    config: Any = None  # The model's own config, if it has one.
+    loss: str = "cross_entropy"
+    engine: Engine = dataclasses.field(default_factory=lambda: EngineOptions().chosen_engine())
+    profile: LengthProfile | None = None  # Of a whole market, so that its fits share shapes.
+    monitor: Monitor = UNMONITORED
+
+    def __post_init__(self) -> None:  # SHIM
+        if self.start:
+            kind = type("Start", (dict,), {"arrays": lambda self: self})
+            object.__setattr__(self, "start", kind(self.start))
+
+
+Training = FitInputs  # SHIM
 
 
 class Scorer(Protocol):
@@ -23,38 +75,6 @@ class Scorer(Protocol):
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All that the model's `restore` needs, besides its settings."""
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Training:
-    """Everything that one fit may see. Items are indices below `catalogue_size`."""
-
-    sessions: Sessions
-    catalogue_size: int
-    times: np.ndarray | None = None  # [sessions]: when each began, in seconds, if that is known.
-    seed: int = 0
-    settings: ModelSettings = dataclasses.field(default_factory=ModelSettings)
-    loss: str = "cross_entropy"
-    monitor: Monitor = UNMONITORED
-    engine: Engine = dataclasses.field(default_factory=lambda: EngineOptions().chosen_engine())
-    profile: LengthProfile | None = None  # Of a whole market, so that its fits share shapes.
-    start: Scorer | None = None  # An earlier fit of the same model, to fine-tune.
-    # If given, early stopping is judged on these, and all of `sessions` train the weights.
-    watched: Sessions | None = None
-    config: Any = None  # The model's own config, if it has one.
-    older: Any = None  # The `counts.tally.Tally` of an aggregate, which adds to every count.
-
-
-class Begun(NamedTuple):
-    """A fit up to the training of its network, which the engine may do together with others."""
-
-    job: Any  # An `engine.jobs.Job`.
-    finish: Callable[[Any], Scorer]  # From the trained network's scorer to the model's.
-
-    def alone(self) -> Scorer:
-        from recsys_jax.nextitem.trainer import fitting
-
-        return self.finish(fitting.fit(self.job))
 
 
 class Demand(NamedTuple):
@@ -70,22 +90,36 @@ class Size(NamedTuple):
     items: int
 
 
+def counting_demand(size: Size, settings: ModelSettings, loss: str) -> Demand:
+    return Demand(0.02 + 1e-6 * size.targets, 60.0 * size.targets)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
+    """One that trains a network also has `job`, so that several can train together.
+
+    Its `fit` then does the same as training `job(inputs)`, and giving the network to `finish`.
+    """
+
     name: str
-    fit: Callable[[Training], Scorer]
-    demand: Callable[[Size, ModelSettings, str], Demand]
-    restore: Callable[[Mapping[str, np.ndarray], ModelSettings], Scorer] | None = None
-    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    fit: Callable[[FitInputs], Scorer]
+    demand: Callable[[Size, ModelSettings, str], Demand] = counting_demand
+    restore: Callable[..., Scorer] | None = None  # From arrays, settings and what it `asks` for.
+    config: Options | None = None  # Its own settings, which `fit` finds in `FitInputs`.
+    learns_from_aggregate: bool = False
+    on_host: bool = False  # It has no use for an accelerator.
+
     is_network: bool = False  # It takes a loss and the settings, and can be fine-tuned.
-    version: str = ""  # Of a user's model, whose code no digest covers.
-    reusable: bool = True  # A user's model without a version is fitted anew in every run.
-    config: Options | None = None  # Its own settings, which `fit` finds in `Training`.
-    learns_from_aggregate: bool = False  # Whether `fit` uses `Training.older`.
-    begin: Callable[[Training], Begun] | None = None  # If `fit` is `begin(training).alone()`.
+    job: Callable[[FitInputs], Any] | None = None
+    finish: Callable[[FitInputs, Any], Scorer] | None = None  # If the network is only a part.
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of the settings.
+    ignores: tuple[str, ...] = ()  # The settings that have no effect on it.
     loss: str | None = None  # The name of a loss of its own, which a study's losses leave alone.
     large_catalogue: int = LARGE_CATALOGUE  # Above so many items, its default loss is sampled.
-    ignores: tuple[str, ...] = ()  # The networks' settings that have no effect on it.
+
+    version: str = ""  # Of a user's model, whose code no digest covers.
+    reusable: bool = True  # A user's model without a version is fitted anew in every run.
+    asks: tuple[str, ...] = ()  # The fields of `FitInputs` that a user's function asks for.
 
     def settings_from(self, settings: ModelSettings) -> ModelSettings:
         """The settings that this model's result depends on, with its defaults filled in."""
@@ -96,3 +130,30 @@ class Model:
         if settings.epochs is None and filled["converge"]:
             filled["epochs"] = MOST_EPOCHS
         return ModelSettings(**filled)
+
+
+def asked_for(
+    function: Callable, given: int, offered: Collection[str], what: str
+) -> tuple[str, ...]:
+    """A user's function asks for a value by a parameter of its name, after the `given` ones.
+
+    A parameter that has a default is the user's own, and is left alone.
+    """
+    try:
+        signature = inspect.signature(function)
+        taken = signature.bind_partial(*[None] * given).arguments
+    except (TypeError, ValueError):  # It has no signature, or calling it will say what is wrong.
+        return ()
+    names = tuple(
+        name
+        for name, one in signature.parameters.items()
+        if name not in taken
+        and one.default is one.empty
+        and one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+    )
+    if unknown := [name for name in names if name not in offered]:
+        raise InputError(
+            f"{what} has a parameter {unknown[0]!r} that nothing fills. After its first {given}, "
+            f"it may ask for: {', '.join(offered)}."
+        )
+    return names

@@ -1,9 +1,11 @@
 """Events to sessions: each under an id of its own, in time order, and cut to `--max_length`."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from recsys_jax.datasets import SIMULATED_MARK
 from recsys_jax.datasets.calendar_days import DAY
@@ -39,11 +41,12 @@ def prepare(events: Events, tables: Tables, whole: bool) -> SessionData:
         )
     account.warn_of_empty(name, "item", "session")
     account.warn_of_rounding(name, events.ids)
-    ends = np.maximum.reduceat(arrays["time"], starts)[long_enough] if events.dated else None
+    ends = np.maximum.reduceat(arrays["time"], starts) if events.dated else None
     items, times = in_order(events, starts, tables)
     if options.shuffle_within_sessions:
         items = items[order_within(starts, generator("within sessions").random(len(items)))]
         account.order = "shuffled within sessions"
+    lone_items, every_time = items[starts[~long_enough]], times
     kept_lengths = np.where(long_enough, np.minimum(lengths, longest), 0)
     kept_then_dropped = np.stack([kept_lengths, lengths - kept_lengths], axis=1).ravel()
     items = items[np.repeat(np.tile([True, False], len(starts)), kept_then_dropped)]
@@ -52,9 +55,8 @@ def prepare(events: Events, tables: Tables, whole: bool) -> SessionData:
     market_of, markets = renumbered(arrays["market"][first], events.ids["market"])
     customers = customer_ids = None
     if len(events.ids.get("customer", ())):
-        customers, customer_ids = renumbered(
-            np.maximum.reduceat(arrays["customer"], starts)[long_enough], events.ids["customer"]
-        )
+        buyers = np.maximum.reduceat(arrays["customer"], starts)
+        customers, customer_ids = _numbered(buyers, long_enough, events.ids["customer"])
     times = None if times is None else times[long_enough]
     if times is not None and (undated := np.count_nonzero(np.isnan(times))):
         account.warnings.append(
@@ -66,7 +68,7 @@ def prepare(events: Events, tables: Tables, whole: bool) -> SessionData:
             f"In {name}, {np.count_nonzero(market_of == names.index(UNKNOWN_MARKET)):,} of "
             f"{len(first):,} sessions name no market. They form the market {UNKNOWN_MARKET!r}."
         )
-    return SessionData(
+    data = SessionData(
         name=name,
         sessions=Sessions.from_lengths(items, kept_lengths[long_enough]),
         vocabulary=Vocabulary(item_ids),
@@ -74,12 +76,37 @@ def prepare(events: Events, tables: Tables, whole: bool) -> SessionData:
         market_of=market_of,
         session_ids=events.ids["session"].take(arrays["session"][first]),
         times=times,
-        end_times=None if times is None else ends,
-        customers=customers,
+        end_times=None if times is None or ends is None else ends[long_enough],
+        customers=None if customers is None else customers[long_enough],
         customer_ids=customer_ids,
         simulated=SIMULATED_MARK in account.unused_columns,
         warnings=tuple(account.warnings),
     )
+    market_index = np.full(len(events.ids["market"]), -1, np.int32)
+    market_index[arrays["market"][first]] = market_of
+    lone_items, lone_ids = renumbered(lone_items, events.ids["item"])
+    lone = SessionData(
+        name=name,
+        sessions=Sessions(lone_items, np.arange(len(lone_items) + 1)),
+        vocabulary=Vocabulary(lone_ids),
+        markets=names,
+        market_of=market_index[arrays["market"][starts[~long_enough]]],
+        times=None if every_time is None else every_time[~long_enough],
+        customers=None if customers is None else customers[~long_enough],
+        customer_ids=customer_ids,
+    )
+    # A market that has no longer session is no market.
+    return dataclasses.replace(data, one_item_orders=lone.take(np.flatnonzero(lone.market_of >= 0)))
+
+
+def _numbered(codes: np.ndarray, leading: np.ndarray, ids: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """As `renumbered`, but the ids that occur where `leading` is true come first."""
+    numbers, first_ids = renumbered(codes[leading], ids)
+    new_code = np.full(len(ids) + 1, MISSING, np.int32)
+    new_code[codes[leading]] = numbers
+    later, later_ids = renumbered(np.where(new_code[codes] == MISSING, codes, MISSING), ids)
+    joined = np.where(later == MISSING, new_code[codes], later + len(first_ids))
+    return joined.astype(np.int32), pa.concat_arrays([first_ids, later_ids])
 
 
 def in_order(

@@ -23,6 +23,7 @@ from recsys_jax.serving import batches
 from recsys_jax.serving.saved_model import SavedModel
 
 KIND = "next_item"
+STORED = ("item_ids", "market")  # Of what a user's network may be built from.
 _MOST_WARNINGS = 10
 
 
@@ -172,7 +173,12 @@ def restored(saved: SavedModel, own: Model | None = None) -> Scorer:
     if model is None or model.restore is None:
         raise InputError(f"This recsys-jax has no model {name!r}. Upgrade recsys-jax.")
     settings = ModelSettings(**saved.config["settings"])
-    return model.restore(within("scorer/", saved.arrays), settings)
+    stored = {
+        "item_ids": saved.vocabularies["items"].ids.to_numpy(zero_copy_only=False),
+        "market": ", ".join(saved.config.get("markets", ())),
+    }
+    asked = {name: stored.get(name) for name in model.asks}
+    return model.restore(within("scorer/", saved.arrays), settings, **asked)
 
 
 def _summarised(notes: Mapping[int | None, str], names: Sequence[Any]) -> list[str]:

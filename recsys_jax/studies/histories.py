@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_jax.report.result import Curves, Figure, Series
-from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cell import Outcome
 
 _NAMES = ("market", "model", "loss", "repeat", "sessions")
 _MOST_CURVES = 5

@@ -1,36 +1,39 @@
-"""Learning curves: trials at several training sizes, as the rows of `results.csv` and as plots."""
+"""Learning curves: fits at several training sizes, as the rows of `results.csv` and as plots."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from recsys_jax.datasets.checks import validation_warnings
+from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.nextitem.metrics import METRICS
 from recsys_jax.report.result import Series, Table
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.report.wording import percent
 from recsys_jax.runs.runner import Run
-from recsys_jax.seeds import generator
-from recsys_jax.studies import resampling
-from recsys_jax.studies.session_cells import Corpus, Learner, Trial, suggest_counts
+from recsys_jax.studies import intervals, session_inputs
+from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner, Ranks, fit_many
+from recsys_jax.studies.intervals import Estimate
 from recsys_jax.studies.session_inputs import EvaluationConfig, short_catalogue_warnings
 
-_SCHEMA = pa.schema(
-    [(name, pa.string()) for name in ("market", "model", "loss")]
-    + [("repeat", pa.int64()), ("fraction", pa.float64()), ("sessions", pa.int64())]
-    + [(name, pa.float64()) for name in METRICS]
-    + [("status", pa.string())]
+COLUMNS = (
+    *((name, pa.string()) for name in ("market", "model", "loss")),
+    *(("repeat", pa.int64()), ("fraction", pa.float64()), ("sessions", pa.int64())),
+    *((name, pa.float64()) for name in METRICS),
+    ("status", pa.string()),
 )
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Point:
+class Point(NamedTuple):
     fraction: float
-    trial: Trial
-    outcome: Outcome
+    task: FitTask
+    result: FitResult
+
+    def value(self, name: str) -> float:
+        """A metric or `seconds`, and NaN if training diverged."""
+        return self.result.metrics().get(name, self.result.outcome.get(name, np.nan))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,106 +55,107 @@ class LearningCurve:
     @property
     def sessions(self) -> np.ndarray:
         """Training sessions at each fraction, averaged over repeats."""
-        return self._grid(lambda point: len(point.trial.training)).mean(axis=0).round().astype(int)
+        return self._grid(lambda point: len(point.task.training)).mean(axis=0).round().astype(int)
 
     def values(self, metric: str) -> np.ma.MaskedArray:
         """[repeats, fractions], masked where training diverged."""
-        return np.ma.masked_invalid(self._grid(lambda point: point.outcome.get(metric, np.nan)))
+        return np.ma.masked_invalid(self._grid(lambda point: point.value(metric)))
 
     def mean(self, metric: str) -> np.ndarray:
         return self.values(metric).mean(axis=0).filled(np.nan)
 
     def series(self, metric: str, label: str) -> Series:
-        """The mean, in a band that spans the repeats. A lone repeat's accuracy is resampled."""
+        """The mean, in a band that spans the repeats. A lone accuracy has its interval."""
         series = Series(label, self.sessions.tolist(), self.mean(metric).tolist())
         values = self.values(metric)
         if len(self.points) > 1:
             low, high = values.min(axis=0), values.max(axis=0)
         elif metric == "accuracy":
-            low, high = np.ma.masked_invalid(self._resampled_interval())
+            low, high = np.ma.masked_invalid(self._intervals())
         else:
             return series
         return dataclasses.replace(series, low=low.tolist(), high=high.tolist())
 
-    def _resampled_interval(self) -> np.ndarray:
-        trial = self.points[0][0].trial
-        targets = trial.corpus.data.sessions.lengths[trial.validation] - 1
-        targets = np.ones_like(targets) if trial.last_item else targets
-        hits = [p.outcome.get("hits", np.full(len(targets), np.nan)) for p in self.points[0]]
-        rng = generator("accuracy band", trial.config.seed)
-        return resampling.interval(resampling.resampled_accuracies(hits, targets, rng))
+    def _intervals(self) -> np.ndarray:
+        """[2, fractions]: of the first repeat's accuracy."""
+        results = (point.result for point in self.points[0])
+        found = (Estimate() if one.diverged else intervals.mean([one.ranks()]) for one in results)
+        return np.array([one[1:] for one in found], float).T
 
     def _grid(self, read: Callable[[Point], float]) -> np.ndarray:
         return np.array([[read(point) for point in repeat] for repeat in self.points], float)
 
 
-def plan_curves(
-    corpus: Corpus,
+def tasks_of(
+    data: SessionData,
     config: EvaluationConfig,
     wanted: Sequence[tuple[Learner, float]],
-    splits: Sequence[Any],
+    drawn: Sequence[Any],
     run: Run,
-) -> dict[tuple[float, Trial], Cell]:
-    """Each learner at its fraction, in one market. `splits` are like `Split`, one a repeat."""
-    (market,), cells = corpus.data.markets, {}
-    run.warn(*short_catalogue_warnings(market, corpus.items, config.k))
-    run.warn(*validation_warnings(market, len(splits[0].validation)))
-    for repeat, split in enumerate(splits):
+) -> list[tuple[float, FitTask]]:
+    """Each learner at its fraction, in one market. `drawn` has a `Split` or its like a repeat."""
+    (market,), tasks = data.markets, []
+    run.warn(*short_catalogue_warnings(market, len(data.vocabulary), config.k))
+    run.warn(*validation_warnings(market, len(drawn[0].validation)))
+    for repeat, split in enumerate(drawn):
+        test = HeldOut(
+            data, split.validation, (config.k,), split.last_item, own_metrics=config.metrics
+        )
         for learner, fraction in wanted:
-            trial = Trial(
-                corpus=corpus,
-                config=config,
+            training = split.fraction(fraction)
+            task = FitTask(
                 learner=learner,
+                data=data,
+                training=training,
+                one_item_orders=split.one_item_orders(data, fraction),
+                seed=learner.seed(config.seed, market, repeat, training),
                 market=market,
                 repeat=repeat,
-                training=split.fraction(fraction),
-                validation=split.validation,
-                last_item=getattr(split, "last_item", False),
+                test=test,
             )
-            cells[fraction, trial] = trial.cell()
-    suggest_counts(cells.values(), run)
-    return cells
+            tasks.append((fraction, task))
+    return tasks
 
 
-def curves_of(outcomes: Mapping[tuple[float, Trial], Outcome]) -> list[LearningCurve]:
-    """Groups the outcome of each (fraction, trial) by market and learner."""
+def measure(
+    tasks: Sequence[tuple[float, FitTask]], run: Run, reuse_siblings: bool = False
+) -> dict[tuple[str, str], LearningCurve]:
+    """Fits each task, which comes with its fraction. The curves go by market and label."""
+    results = fit_many([task for _, task in tasks], run, reuse_siblings)
     grouped: dict[tuple[str, str], dict[int, list[Point]]] = {}
-    for (fraction, trial), outcome in outcomes.items():
-        repeats = grouped.setdefault((trial.market, trial.learner.label), {})
-        repeats.setdefault(trial.repeat, []).append(Point(fraction, trial, outcome))
-    curves = []
-    for (market, _), repeats in grouped.items():
+    for (fraction, task), result in zip(tasks, results, strict=True):
+        repeats = grouped.setdefault((task.market, task.learner.label), {})
+        repeats.setdefault(task.repeat, []).append(Point(fraction, task, result))
+    curves = {}
+    for key, repeats in grouped.items():
         points = [sorted(row, key=lambda point: point.fraction) for row in repeats.values()]
-        curves.append(LearningCurve(market, points[0][0].trial.learner, points))
+        curves[key] = LearningCurve(key[0], points[0][0].task.learner, points)
     return curves
 
 
-def results_table(curves: Iterable[LearningCurve]) -> pa.Table:
+def results_table(points: Iterable[Point], config: EvaluationConfig) -> pa.Table:
     rows = [
-        {
-            "market": curve.market,
-            "model": curve.learner.model.name,
-            "loss": curve.learner.loss,
-            "repeat": point.trial.repeat,
-            "fraction": point.fraction,
-            "sessions": len(point.trial.training),
-            **{name: point.outcome.get(name) for name in METRICS},
-            "status": "diverged" if "diverged" in point.outcome else "ok",
-        }
-        for curve in curves
-        for point in curve.all_points
+        {"market": task.market, "model": task.learner.model.name, "loss": task.learner.loss}
+        | {"repeat": task.repeat, "fraction": fraction, "sessions": len(task.training)}
+        | {**result.metrics(), "status": "diverged" if result.diverged else "ok"}
+        for fraction, task, result in points
     ]
-    return pa.Table.from_pylist(rows, _SCHEMA)
+    return session_inputs.results_table(rows, COLUMNS, config)
 
 
-def mean_tables(curves: Sequence[LearningCurve]) -> list[Table]:
+def ranks_of(points: Iterable[Point]) -> list[Ranks | None]:
+    return [None if point.result.diverged else point.result.ranks() for point in points]
+
+
+def mean_tables(curves: Sequence[LearningCurve], config: EvaluationConfig) -> list[Table]:
     """One table for each market."""
     rows: dict[str, list[dict[str, Any]]] = {}
     for curve in curves:
-        means: dict[str, Any] = {name: curve.mean(name) for name in METRICS}
+        names = (*METRICS, *(config.metrics or ()))
+        means: dict[str, Any] = {name: curve.mean(name) for name in names}
         means["seconds"] = [round(s) if np.isfinite(s) else None for s in curve.mean("seconds")]
         rows.setdefault(curve.market, []).extend(
-            {"model": curve.learner.label, "fraction": f"{100 * fraction:.3g}%"}
+            {"model": curve.learner.label, "fraction": percent(fraction)}
             | {"sessions": sessions, **{name: mean[index] for name, mean in means.items()}}
             for index, (fraction, sessions) in enumerate(
                 zip(curve.fractions, curve.sessions, strict=True)
@@ -167,10 +171,10 @@ def mean_tables(curves: Sequence[LearningCurve]) -> list[Table]:
 def divergences(curves: Iterable[LearningCurve]) -> list[str]:
     return [
         f"{curve.learner.label} diverged in {curve.market} at fraction {point.fraction:g}, repeat "
-        f"{point.trial.repeat}: {point.outcome['diverged']}. Try a lower --learning_rate."
+        f"{point.task.repeat}: {point.result.diverged}. Try a lower --learning_rate."
         for curve in curves
         for point in curve.all_points
-        if "diverged" in point.outcome
+        if point.result.diverged
     ]
 
 

@@ -1,29 +1,34 @@
-"""The config fields and the data that every next-item study starts from."""
+"""What every next-item study starts from: its config's fields, its data and its learners."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from recsys_jax import devices
 from recsys_jax.datasets import simulated_markets
 from recsys_jax.datasets.checks import session_warnings
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, market_key, match_markets
-from recsys_jax.engines import EngineOptions
+from recsys_jax.engines import Engine, EngineOptions
 from recsys_jax.errors import InputError, listed
-from recsys_jax.nextitem.protocol import Size
-from recsys_jax.nextitem.settings import ModelSettings
+from recsys_jax.nextitem.models import model_of
+from recsys_jax.nextitem.protocol import Model, Size, asked_for
+from recsys_jax.nextitem.settings import LARGE_CATALOGUE, LARGE_FOR_HYBRID, ModelSettings
 from recsys_jax.nextitem.splits import RANDOM, VALIDATION_SHARE, require_split
 from recsys_jax.options import option
 from recsys_jax.readers.loading import load_sessions
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.runs.runner import Run
+from recsys_jax.studies.fits import NO_LOSS, OFFERED_TO_METRICS, Learner
 
 DEFAULT_SIMULATED_MARKET = "sweden"
 SIMULATED_MARKETS = tuple(sorted(simulated_markets.MARKETS))
-_UNCUT = ReadOptions()
-_CPU_SCALES = (0.05, 0.03, 0.02, 0.01, 0.005, 0.002)
-_CPU_BUDGET_SECONDS = 300.0  # Of one core's estimated work, which leaves room for slower cores.
-_SIMULATED_TARGETS_A_SESSION = 3.5
+CPU_SCALE = 0.02  # Every study then takes under five minutes on two cores, with its defaults.
+DEFAULT_LOSS = (
+    f"By default cross_entropy, or sampled_softmax above {LARGE_CATALOGUE:,} items "
+    f"({LARGE_FOR_HYBRID:,} for hybrid)."
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,14 +37,38 @@ class SessionConfig(ModelSettings, EngineOptions):
     scale: float | None = option(
         None,
         "Shrinks simulated markets' sessions and catalogues. By default 1 on an accelerator, and "
-        "on a CPU a size that takes under five minutes.",
+        f"{CPU_SCALE} on a CPU.",
         at_least=simulated_markets.SMALLEST_SCALE,
         at_most=1,
     )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvaluationConfig(SessionConfig):
+class ScoringConfig(SessionConfig):
+    metrics: Mapping[str, Callable] | None = option(
+        None,
+        "Metrics of your own: a mapping from a column's name to `f(recommended, targets)`, which "
+        "gets item indices `[N, k]` and `[N]` and returns a number.",
+        flag=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(metrics := {} if self.metrics is None else self.metrics, Mapping):
+            raise InputError("`metrics` maps names to functions, as in {'mine': mine}.")
+        for name, metric in metrics.items():
+            if not (isinstance(name, str) and name and callable(metric)):
+                raise InputError(f"`metrics` maps names to functions, not {name!r} to {metric!r}.")
+            asked_for(metric, 2, OFFERED_TO_METRICS, f"The metric {name!r}")
+
+    def require_free(self, columns: Sequence[tuple[str, Any]]) -> None:
+        """Refuses a metric that has the name of one of the study's `columns`."""
+        if taken := [name for name, _ in columns if name in (self.metrics or ())]:
+            raise InputError(f"The results have a column {taken[0]!r}. Name your metric otherwise.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationConfig(ScoringConfig):
     k: int = option(4, "Length of a list of recommendations.", at_least=1, at_most=1000)
     repeats: int = option(
         1, "Runs of each cell, each with a new split and new weights.", at_least=1, at_most=1000
@@ -88,16 +117,6 @@ def chosen_markets(wanted: Sequence[str], real: SessionData | None) -> tuple[str
     return match_markets(wanted or real.markets, real.markets)
 
 
-def large_enough(
-    data: SessionData,
-    markets: Sequence[str],
-    named: Sequence[str],
-    config: EvaluationConfig,
-    smallest_fraction: float,
-) -> SessionData:
-    return splittable(data, markets, named, RANDOM, config.validation_share, smallest_fraction)
-
-
 def splittable(
     data: SessionData,
     markets: Sequence[str],
@@ -132,36 +151,84 @@ def passing(
         if market_key(market) in by_name or len(refusals) == len(markets):
             raise refusal
     data = data.only([market for market in markets if market not in refusals])
-    if not refusals:
-        return data
     left_out = f"Markets {failing} are left out: {listed(refusals)}."
-    return dataclasses.replace(data, warnings=(*data.warnings, left_out))
-
-
-def simulated_size(market: str, scale: float) -> Size:
-    plan = simulated_markets.MARKETS[market]
-    sessions = round(plan.sessions * scale)
-    return Size(sessions, round(sessions * _SIMULATED_TARGETS_A_SESSION), round(plan.items * scale))
+    return warned(data, left_out) if refusals else data
 
 
 def simulate(
-    config: Config,
-    markets: Sequence[str],
-    seconds_at: Callable[[float], float],
-    reading: ReadOptions = _UNCUT,
+    config: Config, markets: Sequence[str], reading: ReadOptions
 ) -> tuple[Config, SessionData]:
-    """The config with its scale filled in, and the markets at that scale.
-
-    `seconds_at(scale)` is the study's estimated work. It is a formula and no measurement, so the
-    same command picks the same scale on every CPU.
-    """
-    scale = config.scale
-    if scale is None and devices.on_cpu():
-        affordable = (s for s in _CPU_SCALES if seconds_at(s) <= _CPU_BUDGET_SECONDS)
-        scale = next(affordable, _CPU_SCALES[-1])
-    scale = scale or 1.0
+    """The config with its scale filled in, and the markets at that scale."""
+    scale = config.scale or (CPU_SCALE if devices.on_cpu() else 1.0)
     data = cut(simulated_markets.simulate_markets(markets, scale), reading)
     return dataclasses.replace(config, scale=scale), data
+
+
+def sessions_of(
+    config: Config, wanted: Sequence[str], sources: Sequence[Any], reading: ReadOptions
+) -> tuple[Config, SessionData, tuple[str, ...]]:
+    """The user's data or else simulated data, and the `wanted` among its markets."""
+    data = real_sessions(config, sources, reading)
+    markets = chosen_markets(wanted, data)
+    if data is None:
+        config, data = simulate(config, markets, reading)
+    return config, data, markets
+
+
+def models_of(given: Sequence[str | Model]) -> list[Model]:
+    models = list(map(model_of, given))
+    if len({model.name for model in models}) < len(models):
+        raise InputError("Two of the models have the same name. Give each its own.")
+    return models
+
+
+def learners_of(
+    config: SessionConfig, models: Sequence[str | Model], items: int, losses: Sequence[str] = ()
+) -> list[Learner]:
+    """Each network with each loss, and each other model once."""
+
+    def losses_of(model: Model) -> Sequence[str]:
+        if model.loss or not model.is_network:
+            return [model.loss or NO_LOSS]
+        return losses or ["sampled_softmax" if items > model.large_catalogue else "cross_entropy"]
+
+    def engine_of(model: Model) -> Engine:
+        return Engine() if model.on_host else config.chosen_engine()
+
+    return [
+        Learner(model, loss, model.settings_from(config), engine_of(model))
+        for model in models_of(models)
+        for loss in losses_of(model)
+    ]
+
+
+def require_memory(
+    config: SessionConfig,
+    models: Sequence[str | Model],
+    data: SessionData,
+    losses: Sequence[str] = (),
+) -> None:
+    """Refuses, before any training, a model that could not train on all of `data`."""
+    size = Size(len(data.sessions), data.sessions.target_count, len(data.vocabulary))
+    for learner in learners_of(config, models, size.items, losses):
+        devices.require_memory(
+            learner.demand(size).memory,
+            f"Training {learner.label} on {size.items:,} items",
+            "Lower --embedding_size, --hidden_size or --batch_size, use the sampled_softmax loss, "
+            "or keep fewer items.",
+        )
+
+
+def warned(data: SessionData, *warnings: str) -> SessionData:
+    return dataclasses.replace(data, warnings=(*data.warnings, *warnings))
+
+
+def results_table(
+    rows: Sequence[Mapping[str, Any]], columns: Sequence[tuple[str, Any]], config: ScoringConfig
+) -> pa.Table:
+    """The user's metrics come after the study's own `columns`."""
+    own = [(name, pa.float64()) for name in config.metrics or ()]
+    return pa.Table.from_pylist(rows, pa.schema([*columns, *own]))
 
 
 def announce(config: SessionConfig, data: SessionData, run: Run) -> None:

@@ -12,7 +12,6 @@ from recsys_jax.options import Options
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Presentation, Result
 from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies import histories
 from recsys_jax.studies.claims import judging
@@ -38,6 +37,7 @@ class Analysis(Generic[Findings]):
     model: Any = None  # Is saved in the run folder.
     # What a paper's claims are tested on: `results`, with any further columns that they need.
     tested: pa.Table | None = None
+    ranks: Sequence[Any] | None = None  # Of a next-item study: for each row of `results`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +47,10 @@ class Study(Generic[Config, Data]):
     `prepare` reads and checks all input, before any folder is made. It gets the user's sources of
     data: paths, catalogue names, tables or loaded data, or none if the data is to be simulated.
 
-    `plan` gives the cells, each under a key of the study's choosing. If some depend on the outcome
-    of others, it first has those computed with `run.compute`.
+    `measure` gives what was measured, under keys of the study's choosing. A next-item study calls
+    `fits.fit_many`. Any value that is a `Cell` is computed, and gives way to its outcome.
 
-    `analyse` gets the outcomes under the same keys, and makes tables, with no prose.
+    `analyse` gets that under the same keys, and makes tables, with no prose.
 
     `present` turns those into words and figures.
     """
@@ -59,8 +59,8 @@ class Study(Generic[Config, Data]):
     about: str
     config: type[Config]
     prepare: Callable[[Config, Sequence[Any], ReadOptions], Inputs[Config, Data]]
-    plan: Callable[[Config, Data, Run], Mapping[Any, Cell]]
-    analyse: Callable[[Config, Data, Mapping[Any, Outcome]], Analysis]
+    measure: Callable[[Config, Data, Run], Mapping[Any, Any]]
+    analyse: Callable[[Config, Data, Mapping[Any, Any]], Analysis]
     present: Callable[[Config, Data, Analysis], Presentation]
     several_data_sets: bool = False
     trains: bool = True  # If not, its earlier results are cheap, and a new run may replace them.
@@ -69,10 +69,15 @@ class Study(Generic[Config, Data]):
     # Passes what the study writes besides its results through the guard. The path is --out.
     check_writes: Callable[[Config, Data, Path | None, Guard], None] | None = None
 
-    def run(self, config: Config, data: Data, run: Run) -> Result:
-        cells = self.plan(config, data, run)
+    def analysed(self, config: Config, data: Data, run: Run) -> Analysis:
+        """The second and third steps."""
+        measured = dict(self.measure(config, data, run))
+        cells = {key: one for key, one in measured.items() if isinstance(one, Cell)}
         outcomes = run.compute(list(cells.values()), self.reuses_siblings) if cells else []
-        analysis = self.analyse(config, data, dict(zip(cells, outcomes, strict=True)))
+        return self.analyse(config, data, measured | dict(zip(cells, outcomes, strict=True)))
+
+    def run(self, config: Config, data: Data, run: Run) -> Result:
+        analysis = self.analysed(config, data, run)
         shown = self.present(config, data, analysis)
         summary, history = analysis.summary, None
         if own := [claim for claim in self.claims if claim.study == self.name]:
@@ -83,4 +88,6 @@ class Study(Generic[Config, Data]):
             history = histories.table(fits)
             shown = dataclasses.replace(shown, figures=[*shown.figures, histories.figure(fits)])
         run.warn(*shown.warnings, *histories.warnings(fits))
-        return Result(analysis.results, summary, shown, analysis.model, history=history)
+        return Result(
+            analysis.results, summary, shown, analysis.model, None, history, analysis.ranks
+        )

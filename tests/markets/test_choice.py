@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from recsys_jax.studies.markets.transfer.choice import Choice, Partition
+from recsys_jax.studies.markets.transfer.choice import Partition, SourceChoice
 
 
 def choice_among(*sources):
     """Each source is its centroid similarity, size and overlap. The target has 1,000 sessions."""
     columns = zip(("centroid", "size", "overlap"), zip(*sources, strict=True), strict=True)
     scores = {name: dict(zip("abcd", values, strict=False)) for name, values in columns}
-    return Choice("home", Partition(0, {}, {"home": np.arange(1000)}), scores)
+    return SourceChoice("home", Partition(0, {}, {"home": np.arange(1000)}), scores)
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,13 @@ import math
 
 import numpy as np
 import pytest
+from made_up_sessions import scored
 
 from recsys_jax.datasets.sessions import Sessions
-from recsys_jax.nextitem import metrics
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.protocol import Training
-from recsys_jax.studies.markets import similarity_measures
-from recsys_jax.studies.markets.similarity import comparison
-from recsys_jax.studies.markets.transfer import pooling
+from recsys_jax.nextitem.protocol import FitInputs
+from recsys_jax.studies.markets import measures
+from recsys_jax.studies.markets.transfer import choice
 
 EMBEDDING = np.random.default_rng(0).normal(size=(30, 20)).astype(np.float32)
 
@@ -64,10 +63,10 @@ def slow_transitions(a, b, items):
 @pytest.mark.parametrize(
     ("measure", "slow"),
     [
-        (similarity_measures.centroid(EMBEDDING), slow_centroid),
-        (similarity_measures.FREQUENCY, slow_frequency),
-        (similarity_measures.TRANSITIONS, slow_transitions),
-        (similarity_measures.OVERLAP, slow_overlap),
+        (measures.centroid(EMBEDDING), slow_centroid),
+        (measures.FREQUENCY, slow_frequency),
+        (measures.TRANSITIONS, slow_transitions),
+        (measures.OVERLAP, slow_overlap),
     ],
 )
 def test_each_measure_equals_its_definition(measure, slow):
@@ -75,26 +74,20 @@ def test_each_measure_equals_its_definition(measure, slow):
     items = {item for market in markets for session in market for item in session}
     first, *others = map(Sessions.from_lists, markets)
     expected = [slow(markets[0], other, items) for other in markets[1:]]
-    np.testing.assert_allclose(
-        similarity_measures.similarities(measure, first, others), expected, atol=1e-9
-    )
+    np.testing.assert_allclose(measures.similarities(measure, first, others), expected, atol=1e-9)
 
 
 def test_only_the_centroid_mistakes_length_for_taste():
     short, long = Sessions.from_lists([[1, 1]] * 5), Sessions.from_lists([[1] * 32] * 5)
-    assert similarity_measures.similarities(
-        similarity_measures.centroid(EMBEDDING), short, [long]
-    ) == pytest.approx(0.25)
-    assert similarity_measures.similarities(
-        similarity_measures.FREQUENCY, short, [long]
-    ) == pytest.approx(1)
+    assert measures.similarities(measures.centroid(EMBEDDING), short, [long]) == pytest.approx(0.25)
+    assert measures.similarities(measures.FREQUENCY, short, [long]) == pytest.approx(1)
 
 
 def test_the_diagonal_compares_disjoint_samples_and_the_rest_whole_ones():
     markets = [ragged(40, 1), ragged(11, 2), ragged(1, 3)]
-    measure = dataclasses.replace(similarity_measures.FREQUENCY, sample_size=15)
+    measure = dataclasses.replace(measures.FREQUENCY, sample_size=15)
     sessions = [Sessions.from_lists(market) for market in markets]
-    found = comparison.compare_markets(measure, sessions, np.random.default_rng(0))["similarity"]
+    found = measures.compare_markets(measure, sessions, np.random.default_rng(0))["similarity"]
     assert found[0, 0] == pytest.approx(slow_frequency(markets[0][:15], markets[0][15:30], None))
     assert found[1, 1] == pytest.approx(slow_frequency(markets[1][:5], markets[1][5:], None))
     assert found[0, 1] == pytest.approx(slow_frequency(markets[0][:15], markets[1], None))
@@ -103,16 +96,16 @@ def test_the_diagonal_compares_disjoint_samples_and_the_rest_whole_ones():
 
 def test_the_interval_has_the_width_that_fresh_samples_show():
     worlds = [Sessions.from_lists(ragged(4000, seed)) for seed in (1, 2)]
-    rng, measure = np.random.default_rng(0), similarity_measures.centroid(EMBEDDING)
+    rng, measure = np.random.default_rng(0), measures.centroid(EMBEDDING)
 
     def fresh():
         return [world.take(rng.choice(4000, 200)) for world in worlds]
 
     spread = np.std(
-        [similarity_measures.similarities(measure, a, [b]) for a, b in (fresh() for _ in range(80))]
+        [measures.similarities(measure, a, [b]) for a, b in (fresh() for _ in range(80))]
     )
-    found = comparison.Comparison.of_repeats(
-        measure, [comparison.compare_markets(measure, fresh(), rng)]
+    found = measures.Comparison.of_repeats(
+        measure, [measures.compare_markets(measure, fresh(), rng)]
     )
     assert found.high[0, 1] - found.low[0, 1] == pytest.approx(2 * 1.96 * spread, rel=0.3)
     assert found.low[0, 1] < found.similarity[0, 1] < found.high[0, 1]
@@ -122,7 +115,7 @@ def test_the_interval_has_the_width_that_fresh_samples_show():
 def test_clusters_are_the_planted_blocks(groups):
     similarity = np.where(np.equal.outer(groups, groups), 0.9, 0.3)
     expected = [np.flatnonzero(np.equal(groups, group)).tolist() for group in set(groups)]
-    assert sorted(map(sorted, comparison.clusters(similarity))) == expected
+    assert sorted(map(sorted, measures.clusters(similarity))) == expected
 
 
 @pytest.mark.parametrize("used", [35, 12])
@@ -134,13 +127,11 @@ def test_the_predicted_gain_is_that_of_plain_cross_validation(used):
         hits = 0
         for fold in range(10):
             kept = [session for n, session in enumerate(own[:used]) if n % 10 != fold]
-            pooled = Training(sessions=Sessions.from_lists(kept + source), catalogue_size=30)
+            pooled = FitInputs(sessions=Sessions.from_lists(kept + source), catalogue_size=30)
             scorer, held_out = MODELS["markov_last"].fit(pooled), Sessions.from_lists(own[fold::10])
-            hits += metrics.evaluate(scorer, held_out, training.item_counts(30), 4).hits.sum(
-                dtype=int
-            )
+            hits += np.isfinite(scored(scorer, held_out, 4, training.item_counts(30)).ranks).sum()
         return hits / training.target_count
 
-    found = pooling.predicted_gains(training, used, [*map(Sessions.from_lists, sources)], 4)
+    found = choice.predicted_gains(training, used, [*map(Sessions.from_lists, sources)], 4)
     np.testing.assert_allclose(found, [accuracy(s) - accuracy([]) for s in sources], atol=1e-12)
     assert found[0] != 0 and found[2] == 0

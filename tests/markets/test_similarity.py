@@ -7,7 +7,8 @@ import pytest
 from recsys_jax import SimilarityConfig, api
 from recsys_jax.datasets.simulated_markets import MARKETS
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.studies.markets.similarity import STUDY, comparison
+from recsys_jax.studies.markets import measures
+from recsys_jax.studies.markets.similarity import STUDY
 
 
 def study(data=None, **settings):
@@ -17,7 +18,7 @@ def study(data=None, **settings):
 
 @pytest.mark.optimised
 def test_the_planted_regions_are_recovered(monkeypatch):
-    monkeypatch.setattr(comparison, "RESAMPLES", 2)
+    monkeypatch.setattr(measures, "RESAMPLES", 2)
     result = study(scale=0.03, epochs=2)
     regions = {plan.region for plan in MARKETS.values()}
     planted = [sorted(m for m, plan in MARKETS.items() if plan.region == r) for r in regions]

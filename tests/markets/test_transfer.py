@@ -9,8 +9,8 @@ from recsys_jax import TransferConfig, api
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.errors import DivergedError
 from recsys_jax.nextitem import splits
-from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.models import MODELS, baselines, network
+from recsys_jax.nextitem.protocol import FitInputs
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.studies.markets.transfer import STUDY
 from recsys_jax.studies.markets.transfer.gains import Gain
@@ -49,7 +49,7 @@ class Remembering:
         }
 
     def rank(self, carts, k, allowed):
-        scorer = COUNTS.fit(Training(sessions=self.sessions, catalogue_size=self.size))
+        scorer = COUNTS.fit(FitInputs(sessions=self.sessions, catalogue_size=self.size))
         return scorer.rank(carts, k, allowed)
 
 
@@ -59,8 +59,9 @@ def fits(monkeypatch):
     seen = []
 
     def fit(training):
-        seen.append((as_set(training.sessions), training.start and as_set(training.start.sessions)))
-        earlier = [training.start.sessions] if training.start else []
+        start = training.start and restore(training.start, None).sessions
+        seen.append((as_set(training.sessions), start and as_set(start)))
+        earlier = [start] if start else []
         return Remembering(
             Sessions.concatenate([*earlier, training.sessions]), training.catalogue_size
         )
@@ -68,8 +69,8 @@ def fits(monkeypatch):
     def restore(arrays, settings):
         return Remembering(Sessions(arrays["items"], arrays["offsets"]), len(arrays["embedding"]))
 
-    monkeypatch.setitem(
-        MODELS, "lstm", dataclasses.replace(MODELS["lstm"], fit=fit, restore=restore, begin=None)
+    monkeypatch.setattr(
+        network, "LSTM", dataclasses.replace(MODELS["lstm"], fit=fit, restore=restore, job=None)
     )
     return seen
 
@@ -120,7 +121,10 @@ def test_no_targets_validation_reaches_any_training(data_of, walks, fits):
     assert len(everything) == 240
 
     def held_out(repeat):
-        chosen = {m: splits.random_split(60, 0.5, 0, m, repeat).validation for m in "ab"}
+        chosen = {
+            m: splits.random_split(data_of({m: markets[m]}), m, 0.5, 0, repeat).validation
+            for m in "ab"
+        }
         return {tuple(markets[m][n]) for m, some in chosen.items() for n in some}
 
     for repeat in range(2):  # The network for the centroid.
@@ -134,7 +138,8 @@ def test_no_targets_validation_reaches_any_training(data_of, walks, fits):
 def test_no_targets_validation_reaches_a_choice(data_of, neighbours, walks, fits, repeat):
     changed = {name: list(sessions) for name, sessions in neighbours.items()}
     for target in ("home", "twin"):
-        held_out = splits.random_split(len(changed[target]), 0.5, 0, target, repeat).validation
+        own = data_of({target: changed[target]})
+        held_out = splits.random_split(own, target, 0.5, 0, repeat).validation
         for n, session in zip(held_out, walks(len(held_out), 7, 9, 20, length=5), strict=True):
             changed[target][n] = session
     settings = {"target": ["home", "twin"], "centroid": True, "repeats": 2, "strategies": "own"}
@@ -167,7 +172,7 @@ def test_repeats_that_share_validation_sessions_do_not_narrow_the_interval(
         lists = neighbours["twin"] if len(training.sessions) > 400 else [[0, 0]]
         return COUNTS.fit(dataclasses.replace(training, sessions=Sessions.from_lists(lists)))
 
-    monkeypatch.setitem(MODELS, "markov", dataclasses.replace(COUNTS, fit=fit_on_the_source))
+    monkeypatch.setattr(baselines, "MARKOV", dataclasses.replace(COUNTS, fit=fit_on_the_source))
     settings = {"sources": "twin", "strategies": "pooled", "fractions": 1, "validation_share": 0.95}
     one, five = (
         study(data_of(neighbours), models="markov", repeats=repeats, **settings).summary["gains"][0]
@@ -181,9 +186,7 @@ def test_divergence_is_a_result(data_of, neighbours, monkeypatch):
     def diverge(training):
         raise DivergedError("the loss turned nan")
 
-    monkeypatch.setitem(
-        MODELS, "lstm", dataclasses.replace(MODELS["lstm"], begin=None, fit=diverge)
-    )
+    monkeypatch.setattr(network, "LSTM", dataclasses.replace(MODELS["lstm"], job=None, fit=diverge))
     result = study(data_of(neighbours), models=["lstm", "markov_last"], centroid=True, fractions=1)
     assert {(row["model"], row["status"]) for row in rows_of(result)} == {
         ("lstm", "diverged"),
@@ -241,9 +244,9 @@ def test_pooled_stops_early_on_the_targets_sessions(data_of, neighbours, monkeyp
 
     def fit(training):
         seen.append(training)
-        return COUNTS.fit(Training(sessions=training.sessions, catalogue_size=40))
+        return COUNTS.fit(FitInputs(sessions=training.sessions, catalogue_size=40))
 
-    monkeypatch.setitem(MODELS, "lstm", dataclasses.replace(MODELS["lstm"], begin=None, fit=fit))
+    monkeypatch.setattr(network, "LSTM", dataclasses.replace(MODELS["lstm"], job=None, fit=fit))
     study(data_of(neighbours), models="lstm", converge=True, sources="loud", strategies="pooled")
     own, pooled = sorted(seen, key=lambda training: len(training.sessions))
     assert (own.watched, len(pooled.watched), len(pooled.sessions)) == (None, 5, 3045)

@@ -7,7 +7,7 @@ from made_up_sessions import ITEMS, random_sessions, training_for
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import MODELS, baselines
-from recsys_jax.nextitem.models.transitions import transition_counts
+from recsys_jax.nextitem.models.baselines import transition_counts
 
 
 def dense_counts(sessions):

@@ -13,7 +13,7 @@ from recsys_jax import nextitem
 from recsys_jax.engines import Engine
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.models.counts import mixer
-from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.protocol import FitInputs
 from recsys_jax.nextitem.settings import ModelSettings
 from recsys_jax.nextitem.trainer import cart_features, catalogue, layout, slots
 
@@ -25,14 +25,14 @@ def shape(*dimensions, dtype=np.float32):
 def block_of(name, items, loss, engine, **settings):
     """The compiled trainer, its arguments, and its job. The portable engine's has two slots."""
     settings = MODELS[name].settings_from(ModelSettings(converge=False, **settings))
-    training = Training(
+    training = FitInputs(
         sessions=random_sessions(0, 256),
         catalogue_size=items,
         settings=settings,
         loss=loss,
         engine=engine,
     )
-    job = MODELS[name].begin(training).job
+    job = MODELS[name].job(training)
     state = jax.eval_shape(functools.partial(nextitem.init, job.trainer), jax.random.PRNGKey(0))
     arguments, mesh = (state, job.data(job.profile), np.int32(4)), None
     if engine.name == "portable":

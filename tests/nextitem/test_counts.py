@@ -6,28 +6,30 @@ import itertools
 
 import numpy as np
 import pytest
-from made_up_sessions import ITEMS, counting_sessions, fitted, random_sessions, training_for
+from made_up_sessions import (
+    ITEMS,
+    accuracy,
+    counting_sessions,
+    fitted,
+    random_sessions,
+    training_for,
+)
 from scipy import sparse
 
 from recsys_jax.datasets.sessions import Sessions
-from recsys_jax.nextitem import metrics
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import shortlists, sparse_rows
-from recsys_jax.nextitem.models.counts import model, tally, votes
-from recsys_jax.nextitem.models.counts.config import CountsConfig
-from recsys_jax.nextitem.models.counts.tables import Tables
+from recsys_jax.nextitem.models.counts import evidence, model, tally
+from recsys_jax.nextitem.models.counts.tables import CountsConfig, Tables
 from recsys_jax.nextitem.models.counts.tally import Tally
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
+from recsys_jax.serving.aggregate import Aggregate, Orders
 
 EVERYTHING = np.ones(ITEMS, bool)
 
 
 def fit(sessions, **others):
     return model.fit(dataclasses.replace(training_for("counts", sessions), **others))
-
-
-def accuracy(scorer, sessions, k):
-    return metrics.evaluate(scorer, sessions, np.ones(ITEMS, int), k).metrics["accuracy"]
 
 
 @pytest.mark.parametrize("size", [9, tally.FEW_ITEMS + 1])
@@ -64,8 +66,9 @@ def test_tallies_add_up_to_the_tally_of_all_their_sessions():
 
 def test_an_older_tally_teaches_what_the_recent_sessions_are_too_few_for():
     recent, asked = counting_sessions(1, 4), counting_sessions(2, 200)
-    older = Tally.of(counting_sessions(3, 300), ITEMS, CountsConfig().window)
-    assert accuracy(fit(recent, older=older), asked, 1) > accuracy(fit(recent), asked, 1) + 0.2
+    expired = Orders(counting_sessions(3, 300), np.arange(300))
+    older = Aggregate.empty(ITEMS).folding(expired, expired.take(np.arange(0)), 1)
+    assert accuracy(fit(recent, aggregate=older), asked, 1) > accuracy(fit(recent), asked, 1) + 0.2
 
 
 @pytest.mark.parametrize("rough", [False, True])
@@ -98,7 +101,7 @@ def test_the_votes_are_powers_of_the_neighbour_matrix():
     cart = (np.eye(ITEMS)[7] + config.fading * np.eye(ITEMS)[5]) / (1 + config.fading)
     expected = [cart @ np.linalg.matrix_power(near, power) for power in (1, 2, 3)]
     expected += [near[7] @ following, following[7] @ following]
-    cast = votes.cast(tables, votes.latest_items(Carts.whole(Sessions.from_lists([[5, 7]]))))
+    cast = evidence.cast(tables, evidence.latest_items(Carts.whole(Sessions.from_lists([[5, 7]]))))
     np.testing.assert_allclose([vote.toarray()[0] for vote in cast], expected, atol=1e-6)
 
 

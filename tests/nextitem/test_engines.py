@@ -31,11 +31,7 @@ ENGINES = ["cpu", "portable"] if jax.default_backend() == "cpu" else ["portable"
 
 
 def job_for(name, sessions, settings=None, engine="portable", **others):
-    return (
-        MODELS[name]
-        .begin(training_for(name, sessions, settings, engine=Engine(engine), **others))
-        .job
-    )
+    return MODELS[name].job(training_for(name, sessions, settings, engine=Engine(engine), **others))
 
 
 def plain_fit(job):
@@ -146,7 +142,7 @@ def test_a_fit_that_diverges_leaves_its_group_unharmed(fractions, together):
     broken = dataclasses.replace(
         together[0], params=jax.tree.map(lambda a: a * np.nan, together[0].params)
     )
-    jobs = [*fractions[:9], job_for("lstm", fractions[9].sessions, start=broken)]
+    jobs = [*fractions[:9], job_for("lstm", fractions[9].sessions, start=broken.arrays())]
     found = dict(fitting.fit_together(jobs, ONE_DEVICE))
     assert isinstance(found.pop(9), DivergedError)
     for index, scorer in found.items():
@@ -217,7 +213,7 @@ def test_row_wise_adam_is_adam_on_the_touched_rows_and_leaves_the_others(name):
 def test_row_wise_adam_is_the_default_only_for_a_sampled_loss_on_a_large_catalogue():
     def is_row_wise(items, loss, **settings):
         asked = training_for("gru", counting_sessions(0, 9), settings, loss=loss)
-        return MODELS["gru"].begin(dataclasses.replace(asked, catalogue_size=items)).job.row_wise
+        return MODELS["gru"].job(dataclasses.replace(asked, catalogue_size=items)).row_wise
 
     assert is_row_wise(100_001, "sampled_softmax")
     assert not is_row_wise(100_000, "sampled_softmax")

@@ -5,13 +5,16 @@ import jax
 import numpy as np
 import pytest
 from absl.testing import parameterized
+from made_up_sessions import scored
 
 from recsys_jax import nextitem
+from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.datasets.vocabulary import Vocabulary
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem import metrics, splits
 from recsys_jax.nextitem.models.custom import custom_model
-from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.protocol import FitInputs
 from recsys_jax.nextitem.trainer import kernels
 
 
@@ -19,8 +22,20 @@ def evaluate(table, sessions, counts, k):
     """With a model whose scores are the last item's row of `table`."""
     model = custom_model("rows", lambda *_: lambda carts: [table[cart[-1]] for cart in carts])
     sessions = Sessions.from_lists(sessions)
-    scorer = model.fit(Training(sessions=sessions, catalogue_size=len(counts)))
-    return metrics.evaluate(scorer, sessions, np.array(counts), k)
+    scorer = model.fit(FitInputs(sessions=sessions, catalogue_size=len(counts)))
+    found = scored(scorer, sessions, k, counts)
+    return found._replace(metrics=found.metrics[0])
+
+
+def random_split(count, seed, market, repeat):
+    data = SessionData(
+        name="",
+        sessions=Sessions.from_lists([[0, 0]] * count),
+        vocabulary=Vocabulary.of("a"),
+        markets=(market,),
+        market_of=np.zeros(count, int),
+    )
+    return splits.random_split(data, market, 1 / 11, seed, repeat)
 
 
 def test_a_case_worked_by_hand():
@@ -36,7 +51,7 @@ def test_a_case_worked_by_hand():
             "ndcg": (1 + 2 / math.log2(3)) / 4,
         }
     )
-    assert list(found.hits) == [2, 0, 1]
+    assert list(found.ranks) == [1, 2, np.inf, 2]
 
 
 def test_equal_scores_never_favour_the_target():
@@ -93,7 +108,7 @@ def test_the_pure_metrics_agree_with_the_evaluator_under_jit_and_vmap():
 
 @pytest.mark.parametrize("count", [11, 110, 1234])
 def test_fractions_are_nested_and_disjoint_from_validation(count):
-    split = splits.random_split(count, 1 / 11, 0, "sweden", 0)
+    split = random_split(count, 0, "sweden", 0)
     assert len(split.validation) == count // 11
     assert sorted([*split.validation, *split.fraction(1.0)]) == list(range(count))
     for tenths, fraction in enumerate(splits.TEN_FRACTIONS, 1):
@@ -104,7 +119,7 @@ def test_fractions_are_nested_and_disjoint_from_validation(count):
 
 def test_a_split_depends_on_seed_and_repeat_but_not_on_the_markets_spelling():
     def drawn(*identity):
-        return tuple(splits.random_split(110, 1 / 11, *identity).validation)
+        return tuple(random_split(110, *identity).validation)
 
     assert drawn(0, "South Korea", 0) == drawn(0, "south_korea", 0)
     assert len({drawn(0, "a", 0), drawn(1, "a", 0), drawn(0, "a", 1)}) == 3

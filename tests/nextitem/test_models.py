@@ -10,6 +10,7 @@ import reference_networks as reference
 from made_up_sessions import (
     ITEMS,
     Recorder,
+    accuracy,
     counting_sessions,
     fitted,
     random_sessions,
@@ -18,12 +19,11 @@ from made_up_sessions import (
 
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.errors import DivergedError
-from recsys_jax.nextitem import metrics
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.models.counts.config import CountsConfig
+from recsys_jax.nextitem.models.counts.tables import CountsConfig
 from recsys_jax.nextitem.trainer import slots, stopping
-from recsys_jax.studies.session_cells import learners_of
+from recsys_jax.studies.session_inputs import SessionConfig, learners_of
 
 EVERYTHING = np.ones(ITEMS, bool)
 NETWORKS = [name for name, model in MODELS.items() if model.is_network]
@@ -31,10 +31,6 @@ NETWORKS = [name for name, model in MODELS.items() if model.is_network]
 
 def fit(name, sessions, settings=None, **others):
     return MODELS[name].fit(training_for(name, sessions, settings, **others))
-
-
-def accuracy(scorer, sessions, k=4):
-    return metrics.evaluate(scorer, sessions, np.ones(ITEMS, int), k).metrics["accuracy"]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -92,10 +88,10 @@ def test_a_lone_cart_is_ranked_as_it_is_among_others(name):
     ("items", "loss"), [(15_000, "cross_entropy"), (15_001, "sampled_softmax")]
 )
 def test_the_hybrid_alone_samples_its_loss_and_updates_rows_in_a_middling_catalogue(items, loss):
-    hybrid, gru = learners_of(["hybrid", "gru"], (), items)
+    hybrid, gru = learners_of(SessionConfig(), ["hybrid", "gru"], items)
     assert (hybrid.loss, gru.loss) == (loss, "cross_entropy")
     training = training_for("hybrid", counting_sessions(0, 20), loss=loss)
-    job = MODELS["hybrid"].begin(dataclasses.replace(training, catalogue_size=items)).job
+    job = MODELS["hybrid"].job(dataclasses.replace(training, catalogue_size=items))
     assert job.row_wise == (loss == "sampled_softmax")
 
 
@@ -224,7 +220,7 @@ def test_defaults_are_the_papers_for_the_lstm_and_convergence_for_the_others():
 @pytest.mark.parametrize("name", NETWORKS)
 def test_fine_tuning_starts_from_the_given_fit_and_leaves_it_whole(name):
     before, few = fitted(name).arrays(), counting_sessions(9, 3)
-    tuned, cold = (fit(name, few, {"epochs": 1}, start=s) for s in (fitted(name), None))
+    tuned, cold = (fit(name, few, {"epochs": 1}, start=s) for s in (before, None))
     test = counting_sessions(1, 200)
     assert accuracy(tuned, test) > accuracy(cold, test) + 0.2
     chex.assert_trees_all_equal(fitted(name).arrays(), before)

@@ -2,14 +2,14 @@ import itertools
 
 import numpy as np
 import pytest
+from made_up_sessions import scored
 
 from recsys_jax.datasets import simulated_markets as simulator
 from recsys_jax.datasets.checks import session_warnings
-from recsys_jax.nextitem import metrics
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.models.custom import custom_model
-from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.protocol import FitInputs
 
 
 def test_sweden_at_full_size_has_the_papers_size_and_long_tails():
@@ -51,8 +51,8 @@ def test_the_stated_truth_is_calibrated_and_beats_the_last_item():
     assert of_target.mean() == pytest.approx((truth**2).sum(axis=1).mean(), rel=0.03)
 
     def accuracy(model):
-        scorer = model.fit(Training(sessions=training, catalogue_size=truth.shape[1]))
-        return metrics.evaluate(scorer, test, sessions.item_counts(600), 4).metrics["accuracy"]
+        scorer = model.fit(FitInputs(sessions=training, catalogue_size=truth.shape[1]))
+        return scored(scorer, test, 4, sessions.item_counts(600)).metrics[0]["accuracy"]
 
     def knowing(remembered):
         def score(carts):

@@ -15,8 +15,8 @@ from recsys_jax.datasets.simulated_shop import simulate_orders
 from recsys_jax.monitor import UNMONITORED
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.serving import aggregate
-from recsys_jax.studies.data_size.retention import config as retention_config
 from recsys_jax.studies.data_size.retention import evidence
+from recsys_jax.studies.data_size.retention import replay as replaying
 from recsys_jax.studies.data_size.retention.evidence import Change, Measurement, Standing
 from recsys_jax.studies.data_size.retention.history import Period
 
@@ -33,10 +33,17 @@ def fits_of(table, **settings):
     seen, popularity = [], MODELS["popularity"]
 
     def fit(training):
-        older = training.older and [part.tolist() for part in vars(training.older).values()]
+        older = training.aggregate and training.aggregate.fingerprint()
         parts = training.sessions.items, training.sessions.offsets, training.times
+        alone = [part.tolist() for part in training.one_item_orders[:2]]
         seen.append(
-            ([part.tolist() for part in parts], training.catalogue_size, training.seed, older)
+            (
+                [part.tolist() for part in parts],
+                training.catalogue_size,
+                training.seed,
+                older,
+                alone,
+            )
         )
         return popularity.fit(dataclasses.replace(training, monitor=UNMONITORED))
 
@@ -65,7 +72,7 @@ def test_the_replayed_aggregate_is_that_of_monthly_runs_of_minimize(tmp_path):
     lengths = SHOP.group_by("order_id").aggregate([([], "count_all")])
     shop = SHOP.filter(pc.is_in(SHOP["order_id"], lengths.filter(pc.field("count_all") > 1)[0]))
     config = rj.RetentionConfig(periods=1, days=30)
-    replay = retention_config.prepare(config, [shop], rj.ReadOptions()).data
+    replay = replaying.prepare(config, [shop], rj.ReadOptions()).data
     (history,), start, last = replay.histories, replay.periods[0].start, None
     for day in range(start - 5 * 28, start + 1, 28):
         policy = rj.MinimizeConfig(keep_days=30, aggregate=True, as_of=iso(day), previous=last)

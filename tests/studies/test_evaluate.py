@@ -11,7 +11,7 @@ from made_up_sessions import counting_sessions, write_csv
 import recsys_jax as rj
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
-from recsys_jax.studies.scoring.evaluate import grid, intervals
+from recsys_jax.studies import intervals
 
 LETTERS = ["ab", "ab", "ac", "bc", "cd", "dea", "ea"]
 
@@ -166,7 +166,7 @@ def test_a_grid_lists_every_trial_and_chooses_without_the_test_data():
     "given", [["a=1", "2", "b=1", "2"], "a=1,2;b=1,2", "a=1, 2 b=1,2", {"a": [1, 2], "b": (1, 2)}]
 )
 def test_a_grid_is_read_as_people_write_it(given):
-    assert grid.normalised(given) == ("a=1,2", "b=1,2")
+    assert rj.EvaluateConfig(grid=given).grid == ("a=1,2", "b=1,2")
 
 
 def test_intervals_hold_95_times_in_100_though_a_sessions_predictions_go_together():
@@ -175,14 +175,14 @@ def test_intervals_hold_95_times_in_100_though_a_sessions_predictions_go_togethe
         counts = rng.integers(1, 20, 150)
         hits = rng.binomial(counts, rng.beta(0.3, 0.9, 150))
         for is_share in (False, True):
-            _, low, high = intervals.mean(
-                [intervals.Totals(np.arange(150), hits, counts)], is_share
+            _, low, high = intervals.ratio(
+                [intervals.Terms(np.arange(150), hits, counts)], is_share=is_share
             )
             held.append(low < 0.25 < high)
     assert 0.92 < np.mean(held) < 0.98
-    none = intervals.Totals(np.arange(30), np.zeros(30), np.ones(30))
-    assert intervals.mean([none], is_share=True).high > 0.1
-    assert intervals.mean([none] * 5, is_share=True) == intervals.mean([none], is_share=True)
+    none = intervals.Terms(np.arange(30), np.zeros(30), np.ones(30))
+    assert intervals.ratio([none], is_share=True).high > 0.1
+    assert intervals.ratio([none] * 5, is_share=True) == intervals.ratio([none], is_share=True)
 
 
 def test_coverages_interval_is_as_wide_as_its_spread_between_test_sets():
@@ -231,11 +231,3 @@ def test_bad_input_is_refused_with_its_cause(flags, words, cli, tmp_path):
     data = write_csv(tmp_path / "train.csv", counting_sessions(0, 40))
     status, _, errors = cli("evaluate", f"--data={data}", f"--out={tmp_path / 'run'}", *flags)
     assert (status, words in errors, (tmp_path / "run").exists()) == (2, True, False), errors
-
-
-@pytest.mark.parametrize(("seconds", "said"), [(1, False), (1000, True)])
-def test_a_long_run_says_that_counts_exists(seconds, said, capsys):
-    demand = MODELS["popularity"].demand
-    slow = Model("slow", MODELS["popularity"].fit, lambda *a: demand(*a)._replace(seconds=seconds))
-    evaluate(table(counting(0, 40)), models=slow)
-    assert ("`counts`" in capsys.readouterr().err) == said

@@ -11,7 +11,7 @@ from pyarrow import csv
 
 import recsys_jax as rj
 from recsys_jax import devices
-from recsys_jax.nextitem import metrics
+from recsys_jax.datasets import simulated_markets
 from recsys_jax.report import output
 from recsys_jax.studies.data_size import saturation
 
@@ -178,16 +178,16 @@ def test_a_full_disk_gets_a_message_and_advice_that_resumes(cli, data, tmp_path,
     assert (status, "10 of 10 cells are already done" in errors) == (0, True)
 
 
-def test_a_new_metric_is_computed_in_an_old_folder(data, tmp_path, monkeypatch):
-    config = rj.SaturationConfig(models="markov", fractions=1)
-    rj.saturation(config, data.removeprefix("--data="), out=tmp_path / "run")
-    monkeypatch.setitem(metrics.METRICS, "answer", lambda _: 42.0)
-    assert (
-        rj.saturation(config, data.removeprefix("--data="), out=tmp_path / "run")
-        .presentation.tables[0]
-        .rows[0]["answer"]
-        == 42
-    )
+def test_an_edited_metric_of_ones_own_is_computed_anew_from_the_stored_lists(
+    data, tmp_path, capsys
+):
+    def run(metric):
+        config = rj.SaturationConfig(models="markov", fractions=1, metrics={"answer": metric})
+        return rj.saturation(config, data.removeprefix("--data="), out=tmp_path / "run")
+
+    run(lambda recommended, targets: 1)
+    assert run(lambda recommended, targets: 42).presentation.tables[0].rows[0]["answer"] == 42
+    assert "1 of 1 cells are already done" in capsys.readouterr().err
 
 
 def test_one_repeat_has_the_interval_of_its_validation_sessions():
@@ -219,15 +219,19 @@ def test_a_users_own_model_sees_training_sessions_alone():
     assert results[:2] == results[2:]
 
 
-def test_the_default_scale_is_full_on_an_accelerator_and_shrinks_with_work_on_a_cpu(monkeypatch):
+def test_the_default_scale_is_full_on_an_accelerator_and_one_value_on_a_cpu(monkeypatch):
     def scale(**settings):
         return saturation.STUDY.prepare(
             rj.SaturationConfig(**settings), [], rj.ReadOptions()
         ).config.scale
 
+    simulate = simulated_markets.simulate_markets
     monkeypatch.setattr(devices, "on_cpu", lambda: True)
-    assert 0.05 == scale() > scale(market="all")
+    assert 0.02 == scale() == scale(models=["hybrid", "sasrec"], repeats=9)
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(
+        simulated_markets, "simulate_markets", lambda names, _: simulate(names, 0.01)
+    )
     assert scale() == 1
 
 

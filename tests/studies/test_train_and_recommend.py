@@ -190,7 +190,7 @@ def test_an_open_quote_in_a_file_of_carts_names_its_line(cli, folder, tmp_path):
 def test_a_model_outlives_a_retraining_that_fails(tmp_path, monkeypatch):
     rj.train(rj.TrainConfig(model="markov_last", scale=0.002), out=tmp_path)
     before = (tmp_path / "model.json").read_text()
-    monkeypatch.setattr("recsys_jax.nextitem.models.baselines.fit_markov", lambda _: 1 / 0)
+    monkeypatch.setattr("recsys_jax.nextitem.models.baselines.walk_visits", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         rj.train(rj.TrainConfig(model="markov", scale=0.002), out=tmp_path, overwrite=True)
     assert (tmp_path / "model.json").read_text() == before

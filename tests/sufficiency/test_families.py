@@ -3,10 +3,10 @@ import pytest
 from scipy import optimize
 from sufficiency.made_up_curves import ALL, PILOT, observe
 
-from recsys_jax.studies.data_size.sufficiency import families
+from recsys_jax.studies.data_size.sufficiency import extrapolation
 from recsys_jax.studies.data_size.sufficiency.extrapolation import extrapolate
 
-BY_NAME = {family.name: family for family in families.FAMILIES}
+BY_NAME = {family.name: family for family in extrapolation.FAMILIES}
 SHARES = np.geomspace(0.05, 1, 8)
 MEMBERS = {
     "power law": lambda s: 0.2 * s**0.3,
@@ -25,7 +25,9 @@ MEMBERS = {
 @pytest.mark.parametrize("name", BY_NAME)
 def test_a_family_extrapolates_its_own_member(name):
     truth, beyond = MEMBERS[name], np.array([2.0, 4.0])
-    fit = families.fit(BY_NAME[name], np.log(SHARES), np.log(truth(SHARES))[None], np.ones(8))
+    fit = extrapolation.fit_family(
+        BY_NAME[name], np.log(SHARES), np.log(truth(SHARES))[None], np.ones(8)
+    )
     np.testing.assert_allclose(np.exp(fit.log_accuracy(np.log(beyond))[0]), truth(beyond), 2e-3)
 
 
@@ -36,7 +38,7 @@ def test_the_search_finds_the_least_squares_fit():
     noisy = form(SHARES, 0.5, 0.1, 0.4) + 0.004 * np.random.default_rng(0).standard_normal(8)
     slow, _ = optimize.curve_fit(form, SHARES, noisy, (0.5, 0.1, 0.4), sigma=noisy)
     family = BY_NAME["saturating power law"]
-    fit = families.fit(family, np.log(SHARES), np.log(noisy)[None], np.ones(8))
+    fit = extrapolation.fit_family(family, np.log(SHARES), np.log(noisy)[None], np.ones(8))
     assert np.exp(fit.log_accuracy(np.log([3.0]))).item() == pytest.approx(form(3, *slow), rel=1e-3)
 
 

@@ -29,7 +29,7 @@ def warned(result, text):
 
 def test_defaults():
     config = SufficiencyConfig().filled_in()
-    assert (config.models, config.repeats, config.tolerance) == (("hybrid", "markov_last"), 3, 0.05)
+    assert (config.models, config.repeats, config.tolerance) == (("counts", "markov_last"), 3, 0.05)
     assert (config.split, config.fractions[-1]) == ("random", 1)
     pilot = SufficiencyConfig(pilot=0.3).filled_in()
     assert pilot.fractions == (0.026, 0.04, 0.059, 0.089, 0.13, 0.2, 0.3)

@@ -48,18 +48,31 @@ def test_a_window_keeps_the_newest(shop):
     assert (drawn.days(100), drawn.days(1000)) == (100, 1000)
 
 
-def test_the_window_is_found_in_days():
+def test_a_window_is_found_in_sessions_and_no_number_of_days_is_named():
     # Ten orders a day, and an item is learnt once seen: 95% of 100 items take 300 orders.
     result = study(
         pairs(3300, 100, time=START + DAY // 10 * np.arange(3300)), reduce_by="recency", repeats=1
     )
     (verdict,) = result.summary["verdicts"]
     assert result.summary["split"] == "temporal"
-    assert verdict["all_days"] == 300
-    assert verdict["enough_days"] == np.ceil(verdict["enough_sessions"] / 10)
-    assert verdict["enough_days_interval"][0] <= 30 <= verdict["enough_days_interval"][1] < 60
+    assert verdict["enough_interval"][0] <= 300 <= verdict["enough_interval"][1] < 600
     assert result.results["days"].to_pylist() == [15, 30, 60, 90, 180, 300]
-    assert f"the last {verdict['enough_days']:g} of 300 days" in result.presentation.answer[0]
+    assert "day" not in f"{result.summary} {result.presentation}".lower()
+
+
+@pytest.mark.parametrize("way", ["sessions", "customers", "recency"])
+def test_no_order_of_the_first_validation_date_is_trained_on(way):
+    data = load_sessions(
+        pairs(1100, 50, time=START + DAY * (np.arange(1100) // 300), customer=CUSTOMERS)
+    )
+    drawn = subsets.reduce(data, way, "temporal", 1 / 11, 0, 0)
+    assert (len(drawn.training), len(drawn.validation)) == (900, 200)
+
+
+def test_all_spellings_of_a_customer_leave_together():
+    spelt = [f"{'Cc'[index % 2]}{one}@shop.example" for index, one in enumerate(CUSTOMERS)]
+    result = study(pairs(1100, 10, customer=spelt), reduce_by="customers", repeats=1)
+    assert 190 < result.summary["verdicts"][0]["all_customers"] <= 200
 
 
 def test_those_who_left_are_served_worse_when_tastes_are_personal():

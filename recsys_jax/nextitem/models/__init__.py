@@ -1,116 +1,47 @@
-"""The models by name. Their code is imported when it first runs, which keeps `--help` quick."""
+"""The models by name. Each is one file or folder, which is imported when the model is used."""
 
-from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+import importlib
+from collections.abc import Iterator, Mapping
 
 from recsys_jax.errors import InputError
-from recsys_jax.nextitem import demands
-from recsys_jax.nextitem.models.counts.config import CountsConfig
-from recsys_jax.nextitem.models.neighbours.config import StanConfig, VsknnConfig
 from recsys_jax.nextitem.protocol import Model
-from recsys_jax.nextitem.recipe import DEFAULTS, Recipe
-from recsys_jax.nextitem.settings import LARGE_FOR_HYBRID
 
-_PAPER = {"embedding_size": 20, "hidden_size": 50, "learning_rate": 1e-3, "dropout": 0.0}
-_PAPER |= {"epochs": 25, "converge": False}
+# Each model's module in this folder. It has the `Model` under the same name in capitals.
+_MODULES = {
+    "lstm": "network",
+    "gru": "network",
+    "sasrec": "network",
+    "hybrid": "hybrid",
+    "counts": "counts.model",
+    "vsknn": "neighbours",
+    "stan": "neighbours",
+    "markov": "baselines",
+    "markov_last": "baselines",
+    "popularity": "baselines",
+}
 # This list never grows, since a user's program may already call its model by any other name.
 _RESERVED = ("lstm", "gru", "hybrid", "markov", "markov_last", "popularity")
 
 
-def _lstm(items: int, settings: Any) -> Any:
-    from recsys_jax.nextitem.models.lstm import Lstm
+class _Models(Mapping[str, Model]):
+    def __getitem__(self, name: str) -> Model:
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name.upper())
 
-    sizes = settings.embedding_size, settings.hidden_size
-    return Lstm(items, *sizes, settings.dropout, settings.candidate)
+    def __contains__(self, name: object) -> bool:
+        return name in _MODULES
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(_MODULES)
 
-def _gru(items: int, settings: Any) -> Any:
-    from recsys_jax.nextitem.models.gru import Gru
-
-    return Gru(items, settings.embedding_size, settings.hidden_size, settings.dropout)
-
-
-def _sasrec(items: int, settings: Any) -> Any:
-    from recsys_jax.nextitem.models.sasrec import SasRec
-
-    return SasRec(items, settings.embedding_size, settings.dropout)
+    def __len__(self) -> int:
+        return len(_MODULES)
 
 
-def _hybrid() -> ModuleType:
-    from recsys_jax.nextitem.models.hybrid import model
-
-    return model
+MODELS = _Models()
 
 
-def _counts() -> ModuleType:
-    from recsys_jax.nextitem.models.counts import model
-
-    return model
-
-
-def _neighbours() -> ModuleType:
-    from recsys_jax.nextitem.models.neighbours import model
-
-    return model
-
-
-def _baselines() -> ModuleType:
-    from recsys_jax.nextitem.models import baselines
-
-    return baselines
-
-
-def _baseline(name: str, fit: Callable, demand: Callable = demands.of_counting) -> Model:
-    return Model(name, fit, demand, lambda *stored: _baselines().restore(*stored))
-
-
-def _neighbour_baseline(name: str, config: VsknnConfig) -> Model:
-    return Model(
-        name,
-        lambda training: _neighbours().fit(training, training.config or config),
-        demands.of_neighbours,
-        lambda *stored: _neighbours().restore(*stored),
-        config=config,
-    )
-
-
-GRU = Recipe("gru", _gru, built_in=True)
-
-MODELS = {
-    model.name: model
-    for model in (
-        Recipe("lstm", _lstm, built_in=True).model(_PAPER),
-        GRU.model(ignores=("candidate",)),
-        Recipe("sasrec", _sasrec, built_in=True).model(ignores=("candidate", "hidden_size")),
-        Model(
-            "hybrid",
-            lambda training: _hybrid().begin(training).alone(),
-            demands.of_hybrid,
-            lambda *stored: _hybrid().restore(*stored),
-            DEFAULTS,
-            is_network=True,
-            config=CountsConfig(),
-            begin=lambda training: _hybrid().begin(training),
-            large_catalogue=LARGE_FOR_HYBRID,
-            ignores=("candidate",),
-            learns_from_aggregate=True,
-        ),
-        Model(
-            "counts",
-            lambda training: _counts().fit(training),
-            demands.of_counts,
-            lambda *stored: _counts().restore(*stored),
-            config=CountsConfig(),
-            learns_from_aggregate=True,
-        ),
-        _neighbour_baseline("vsknn", VsknnConfig()),
-        _neighbour_baseline("stan", StanConfig()),
-        _baseline("markov", lambda t: _baselines().fit_markov(t), demands.of_walking),
-        _baseline("markov_last", lambda t: _baselines().fit_markov_last(t)),
-        _baseline("popularity", lambda t: _baselines().fit_popularity(t)),
-    )
-}
+def model_of(given: str | Model) -> Model:
+    return MODELS[given] if isinstance(given, str) else given
 
 
 def require_own_name(name: str) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
-from recsys_jax.datasets.sessions import ranges
+from recsys_jax.datasets.sessions import Sessions, ranges
 from recsys_jax.nextitem.carts import LONGEST_CART, Carts, Ranking
-from recsys_jax.nextitem.models import transitions as counts
-from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.models import sparse_rows
+from recsys_jax.nextitem.protocol import Demand, FitInputs, Model, Size
 from recsys_jax.nextitem.settings import ModelSettings
 
 WALKS, WALK_STEPS = 500, 2
@@ -41,7 +41,7 @@ class CountScorer:
         return Ranking.concatenate(self._rank(piece, k, allowed) for piece in pieces)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        table = counts.sparse_to_arrays("table", self.table)
+        table = sparse_rows.sparse_to_arrays("table", self.table)
         return {**table, "popularity": self.popularity, "window": np.array(self.window)}
 
     @functools.cached_property
@@ -62,7 +62,7 @@ class CountScorer:
         # With indices of another type, SciPy would convert the whole table on every call.
         rows = np.repeat(np.arange(len(carts), dtype=self.table.indices.dtype), used)
         in_cart = carts.items[ranges(carts.stops - used, used)]
-        summed = counts.count_pairs(rows, in_cart, (len(carts), size)) @ self.table
+        summed = sparse_rows.count_pairs(rows, in_cart, (len(carts), size)) @ self.table
         entries = np.diff(summed.indptr)
         # One integer orders by count and then by popularity, and still names its item.
         keys = np.full((len(carts), entries.max() + k), -1, np.int64)
@@ -86,26 +86,33 @@ class CountScorer:
 
 
 def restore(arrays: Mapping[str, np.ndarray], settings: ModelSettings) -> CountScorer:
-    table = counts.sparse_from_arrays("table", arrays)
+    table = sparse_rows.sparse_from_arrays("table", arrays)
     return CountScorer(table, arrays["popularity"], int(arrays["window"]))
 
 
-def fit_popularity(training: Training) -> CountScorer:
-    size = training.catalogue_size
+def fit_popularity(inputs: FitInputs) -> CountScorer:
+    size = inputs.catalogue_size
     nothing = sparse.csr_array((size, size), dtype=np.int32)
-    return CountScorer(nothing, training.sessions.item_counts(size), window=0)
+    return CountScorer(nothing, inputs.sessions.item_counts(size), window=0)
 
 
-def fit_markov_last(training: Training) -> CountScorer:
-    table = counts.transition_counts(training.sessions, training.catalogue_size)
-    return dataclasses.replace(fit_popularity(training), table=table, window=1)
+def fit_markov_last(inputs: FitInputs) -> CountScorer:
+    table = transition_counts(inputs.sessions, inputs.catalogue_size)
+    return dataclasses.replace(fit_popularity(inputs), table=table, window=1)
 
 
-def fit_markov(training: Training) -> CountScorer:
+def fit_markov(inputs: FitInputs) -> CountScorer:
     """The walks from each item are drawn once, so a cart always gets the same answer."""
-    transitions = counts.transition_counts(training.sessions, training.catalogue_size)
-    table = walk_visits(transitions, np.random.default_rng(training.seed))
-    return dataclasses.replace(fit_popularity(training), table=table, window=LONGEST_CART)
+    transitions = transition_counts(inputs.sessions, inputs.catalogue_size)
+    table = walk_visits(transitions, np.random.default_rng(inputs.seed))
+    return dataclasses.replace(fit_popularity(inputs), table=table, window=LONGEST_CART)
+
+
+def transition_counts(sessions: Sessions, catalogue_size: int) -> sparse.csr_array:
+    """Entry (a, b) is how often b comes directly after a, within a session."""
+    first, _ = sessions.pairs(1)
+    shape = (catalogue_size, catalogue_size)
+    return sparse_rows.count_pairs(sessions.items[first], sessions.items[first + 1], shape)
 
 
 def walk_visits(
@@ -128,5 +135,18 @@ def walk_visits(
             rows.append(row)
             visited.append(at)
         pairs = np.concatenate(rows), np.concatenate(visited)
-        blocks.append(counts.count_pairs(*pairs, (starts, size)).copy())  # Frees the duplicates.
+        blocks.append(
+            sparse_rows.count_pairs(*pairs, (starts, size)).copy()
+        )  # Frees the duplicates.
     return sparse.vstack(blocks, format="csr")
+
+
+def _walking_demand(size: Size, settings: ModelSettings, loss: str) -> Demand:
+    visited = min(size.items, 1000, 1 + (size.targets / size.items) ** 2)
+    memory = 2e8 + 60.0 * size.targets + 16 * size.items * visited
+    return Demand(5e-5 * size.items + 3e-6 * size.targets, memory)
+
+
+MARKOV = Model("markov", fit_markov, _walking_demand, restore, on_host=True)
+MARKOV_LAST = Model("markov_last", fit_markov_last, restore=restore, on_host=True)
+POPULARITY = Model("popularity", fit_popularity, restore=restore, on_host=True)

@@ -1,4 +1,6 @@
-"""Sparse matrices of float32, row by row: building them, and keeping each row's largest entries."""
+"""Sparse matrices, row by row: building and storing them, and each row's largest entries."""
+
+from collections.abc import Mapping
 
 import numpy as np
 from scipy import sparse
@@ -7,6 +9,7 @@ from recsys_jax.datasets.sessions import ranges
 
 NO_ITEM = -1
 _MOST_ROUGH_BITS = 11
+_PARTS = ("data", "indices", "indptr", "shape")
 
 
 def from_rows(
@@ -79,3 +82,16 @@ def normalised(matrix: sparse.csr_array) -> sparse.csr_array:
     lengths = np.diff(matrix.indptr)
     values = matrix.data / np.repeat(matrix.sum(axis=1), lengths)
     return from_rows(values, matrix.indices, lengths, matrix.shape[1])
+
+
+def count_pairs(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(rows), np.int32), (rows, columns)), shape=shape)
+
+
+def sparse_to_arrays(name: str, table: sparse.csr_array) -> dict[str, np.ndarray]:
+    return {f"{name}/{part}": np.asarray(getattr(table, part)) for part in _PARTS}
+
+
+def sparse_from_arrays(name: str, arrays: Mapping[str, np.ndarray]) -> sparse.csr_array:
+    *parts, shape = (arrays[f"{name}/{part}"] for part in _PARTS)
+    return sparse.csr_array(tuple(parts), shape=tuple(shape))

@@ -1,7 +1,6 @@
 """Fits one next-item model on all the sessions, for use."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,12 +16,10 @@ from recsys_jax.options import option
 from recsys_jax.readers.item_names import read_names
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Presentation
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
-from recsys_jax.serving.next_item_model import NextItemModel
-from recsys_jax.studies import aggregates, session_cells, session_inputs
-from recsys_jax.studies.session_cells import Learner
+from recsys_jax.serving.next_item_model import STORED, NextItemModel
+from recsys_jax.studies import aggregates, session_inputs
+from recsys_jax.studies.fits import FitResult, FitTask, Learner, fit_many
 from recsys_jax.studies.study import Analysis, Inputs, Study
 
 
@@ -35,9 +32,9 @@ class TrainConfig(session_inputs.SessionConfig):
         "The market to train on. Several, or all, are pooled. By default the data's only one, or "
         "simulated Sweden.",
     )
-    model: str | Model = option("hybrid", "The model to fit.", choices=MODELS)  # noqa: RUF009
+    model: str | Model = option("counts", "The model to fit.", choices=MODELS)  # noqa: RUF009
     loss: str | None = option(
-        None, f"A network's loss. {session_cells.DEFAULT_LOSS}", choices=LOSSES
+        None, f"A network's loss. {session_inputs.DEFAULT_LOSS}", choices=LOSSES
     )
     name_column: str | None = option(
         None, "The column of the items' names, if it is not recognised. Give 'none' to store none."
@@ -49,15 +46,15 @@ def prepare(
 ) -> Inputs[TrainConfig, SessionData]:
     if isinstance(config.model, Model) and not config.model.restore:
         raise InputError(f"`train` cannot save {config.model.name}. It can save a network_model.")
-    data = session_inputs.real_sessions(config, sources, reading)
-    markets = session_inputs.chosen_markets(config.market, data)
-    asked = [config.model], [config.loss] if config.loss else []
-    if data is None:
-        seconds_at = functools.partial(session_cells.simulated_seconds, *asked, config, markets)
-        config, data = session_inputs.simulate(config, markets, seconds_at, reading)
+    if unstored := [name for name in getattr(config.model, "asks", ()) if name not in STORED]:
+        raise InputError(
+            f"`train` cannot save a network that is built from `{unstored[0]}`, since a saved "
+            f"model does not keep that. It keeps: {', '.join(STORED)}."
+        )
+    config, data, markets = session_inputs.sessions_of(config, config.market, sources, reading)
     data = aggregates.with_aggregate(sources, data.only(markets), [config.model])
     data = aggregates.warned(data, [config.model])
-    session_cells.require_memory_for(*asked, config, data)
+    session_inputs.require_memory(config, [config.model], data, _losses(config))
     if sources and not isinstance(sources[0], SessionData):
         names = read_names(sources[0], reading, data.vocabulary, config.name_column)
         data = dataclasses.replace(data, item_names=names)
@@ -66,26 +63,30 @@ def prepare(
     return Inputs(config, data, data.fingerprint(), f"{name} {session_inputs.label(data)}")
 
 
-def plan(config: TrainConfig, data: SessionData, run: Run) -> dict[Learner, Cell]:
+def _losses(config: TrainConfig) -> list[str]:
+    return [config.loss] if config.loss else []
+
+
+def measure(config: TrainConfig, data: SessionData, run: Run) -> dict[Learner, FitResult]:
     session_inputs.announce(config, data, run)
-    corpus, losses = session_cells.Corpus(data), [config.loss] if config.loss else []
-    (learner,) = session_cells.learners_of([config.model], losses, corpus.items)
-    cell = session_cells.fit_cell(corpus, config, learner, np.arange(len(data.sessions)))
-    session_cells.suggest_counts([cell], run)
-    return {learner: cell}
+    items, training = len(data.vocabulary), np.arange(len(data.sessions))
+    (learner,) = session_inputs.learners_of(config, [config.model], items, _losses(config))
+    seed, market = learner.seed(config.seed, None, 0, training), ", ".join(data.markets)
+    task = FitTask(learner=learner, data=data, training=training, seed=seed, market=market)
+    return {learner: fit_many([task], run)[0]}
 
 
 def analyse(
-    config: TrainConfig, data: SessionData, outcomes: Mapping[Learner, Outcome]
+    config: TrainConfig, data: SessionData, results: Mapping[Learner, FitResult]
 ) -> Analysis[Learner]:
-    ((learner, outcome),) = outcomes.items()
-    if "diverged" in outcome:
+    ((learner, result),) = results.items()
+    if result.diverged:
         raise InputError(
-            f"{learner.label} diverged: {outcome['diverged']}. Try a lower --learning_rate."
+            f"{learner.label} diverged: {result.diverged}. Try a lower --learning_rate."
         )
     model = NextItemModel.from_fit(
-        learner.identity(config) | {"simulated": data.simulated, "markets": list(data.markets)},
-        session_cells.fitted_arrays(outcome),
+        learner.identity() | {"simulated": data.simulated, "markets": list(data.markets)},
+        result.arrays,
         data.vocabulary,
         data.item_counts(),
         config.model if isinstance(config.model, Model) else None,
@@ -100,7 +101,7 @@ def analyse(
 def present(config: TrainConfig, data: SessionData, analysis: Analysis[Learner]) -> Presentation:
     learner = analysis.findings
     notes = ["No sessions were kept for validation. `evaluate` measures a model's accuracy."]
-    if learner.model.settings_from(config).converge:
+    if learner.settings.converge:
         notes.append(
             "A slice of them told the network when to stop, and did not train its weights."
         )
@@ -117,5 +118,5 @@ def present(config: TrainConfig, data: SessionData, analysis: Analysis[Learner])
 
 
 STUDY = Study(
-    "train", "Fit a next-item model and save it.", TrainConfig, prepare, plan, analyse, present
+    "train", "Fit a next-item model and save it.", TrainConfig, prepare, measure, analyse, present
 )

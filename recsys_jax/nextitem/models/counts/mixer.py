@@ -25,27 +25,29 @@ _CARTS_FOR_SCALES = 2000
 _ADAM = optax.scale_by_adam(b2=0.99)
 
 
-class Inputs(NamedTuple):
+class MixerInputs(NamedTuple):
     features: Any  # [D, C, M]: products are fastest with the features first
     context: Any  # [C, E]
     prior: Any  # [C, M + 1]: logits before learning; `ABSENT` where there is no candidate
 
-    def take(self, carts: np.ndarray) -> "Inputs":
-        return Inputs(self.features.take(carts, axis=1), self.context[carts], self.prior[carts])
+    def take(self, carts: np.ndarray) -> "MixerInputs":
+        return MixerInputs(
+            self.features.take(carts, axis=1), self.context[carts], self.prior[carts]
+        )
 
 
 class Examples(NamedTuple):
-    inputs: Inputs
+    inputs: MixerInputs
     answers: np.ndarray  # [C]: the target's place among the candidates, or M for any other item
 
     @classmethod
-    def of(cls, inputs: Inputs, items: np.ndarray, targets: np.ndarray) -> "Examples":
+    def of(cls, inputs: MixerInputs, items: np.ndarray, targets: np.ndarray) -> "Examples":
         is_target = items == targets[:, None]
         places = np.where(is_target.any(axis=1), is_target.argmax(axis=1), items.shape[1])
         return cls(inputs, places.astype(np.int32))
 
 
-class Recipe(NamedTuple):
+class MixerSettings(NamedTuple):
     units: int
     epochs: int
     most_steps: int
@@ -53,7 +55,7 @@ class Recipe(NamedTuple):
     prior_carts: float  # The penalty on the weights' squares, over all carts together.
 
 
-def log_probabilities(weights: Weights, inputs: Inputs) -> jax.Array:
+def log_probabilities(weights: Weights, inputs: MixerInputs) -> jax.Array:
     """[C, M + 1]. The last column is for all items that are no candidates."""
     with jax.default_matmul_precision(EXACT):
         # The first unit has no activation: it is a linear path beside the hidden layer.
@@ -67,7 +69,7 @@ def log_probabilities(weights: Weights, inputs: Inputs) -> jax.Array:
 _compiled = jax.jit(log_probabilities)
 
 
-def predict(weights: Weights, inputs: Inputs) -> np.ndarray:
+def predict(weights: Weights, inputs: MixerInputs) -> np.ndarray:
     """`log_probabilities` through two compiled shapes: one for a lone cart, and one for many."""
     count = len(inputs.prior)
     if count in (1, CARTS_A_CALL):
@@ -77,26 +79,28 @@ def predict(weights: Weights, inputs: Inputs) -> np.ndarray:
     return np.concatenate([_compiled(weights, inputs.take(carts)) for carts in chosen])[:count]
 
 
-def fit(examples: Iterable[Examples], recipe: Recipe, rng: np.random.Generator) -> Weights:
+def fit(examples: Iterable[Examples], settings: MixerSettings, rng: np.random.Generator) -> Weights:
     inputs, answers = _joined(examples)
     count = len(answers)
     order = rng.permutation(count)
     scales = _scales(inputs.take(order[:_CARTS_FOR_SCALES]), answers[order[:_CARTS_FOR_SCALES]])
-    weights = _initial(len(inputs.features), inputs.context.shape[1], recipe.units, rng)
+    weights = _initial(len(inputs.features), inputs.context.shape[1], settings.units, rng)
     moments = _ADAM.init(weights)
-    steps = int(np.clip(recipe.epochs * count / _CARTS_A_STEP, _LEAST_STEPS, recipe.most_steps))
-    rates = np.linspace(recipe.learning_rate, 0, steps, endpoint=False).tolist()
+    steps = int(np.clip(settings.epochs * count / _CARTS_A_STEP, _LEAST_STEPS, settings.most_steps))
+    rates = np.linspace(settings.learning_rate, 0, steps, endpoint=False).tolist()
     rows = np.resize(order, (math.ceil(count / _CARTS_A_STEP), _CARTS_A_STEP))
     batches = [jax.device_put((inputs.take(chosen), answers[chosen])) for chosen in rows]
     for batch, rate in zip(itertools.cycle(batches), rates):
-        weights, moments = _step(weights, moments, scales, *batch, rate, recipe.prior_carts / count)
+        weights, moments = _step(
+            weights, moments, scales, *batch, rate, settings.prior_carts / count
+        )
     return _for_raw_inputs(weights, scales)
 
 
 def _joined(examples: Iterable[Examples]) -> Examples:
     inputs, answers = zip(*examples, strict=True)
     features, *others = zip(*inputs, strict=True)
-    joined = Inputs(np.concatenate(features, axis=1), *map(np.concatenate, others))
+    joined = MixerInputs(np.concatenate(features, axis=1), *map(np.concatenate, others))
     return Examples(joined, np.concatenate(answers))
 
 
@@ -112,7 +116,7 @@ def _initial(own: int, shared: int, units: int, rng: np.random.Generator) -> Wei
     return {name: jnp.array(value.astype(np.float32)) for name, value in start.items()}
 
 
-def _scales(inputs: Inputs, answers: np.ndarray) -> Weights:
+def _scales(inputs: MixerInputs, answers: np.ndarray) -> Weights:
     """Each input's mean and spread. Targets weigh extra, as what marks them out is rare."""
     features = inputs.features
     (carts,) = np.nonzero(answers < features.shape[2])
@@ -139,7 +143,7 @@ def _step(
     weights: Weights,
     moments: Any,
     scales: Weights,
-    batch: Inputs,
+    batch: MixerInputs,
     answers: jax.Array,
     rate: float,
     penalty: float,

@@ -13,13 +13,32 @@ from scipy import sparse
 from recsys_jax.datasets.sessions import Sessions, ranges
 from recsys_jax.monitor import prefixed, within
 from recsys_jax.nextitem.models import sparse_rows
-from recsys_jax.nextitem.models.counts.config import CountsConfig
 from recsys_jax.nextitem.models.counts.tally import AHEAD, BEHIND, FEW_ITEMS, NEXT, Tally, places_of
-from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
-from recsys_jax.nextitem.models.transitions import sparse_from_arrays, sparse_to_arrays
-from recsys_jax.options import settings_of
+from recsys_jax.nextitem.models.sparse_rows import NO_ITEM, sparse_from_arrays, sparse_to_arrays
+from recsys_jax.options import Options, option, settings_of
 
 _POPULARITY_POWER = 0.3  # A popular item is near everything, so its nearness is discounted.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CountsConfig(Options):
+    """The defaults serve all data."""
+
+    window: int = option(
+        6, "The most places apart at which two items count as a pair.", at_least=2, at_most=64
+    )
+    neighbours: int = option(100, "Neighbours kept for each item.", at_least=1, at_most=1000)
+    reach: int = option(
+        30, "Items through which a vote passes on to neighbours.", at_least=1, at_most=200
+    )
+    fading: float = option(
+        0.75, "The weight of an item's vote against that of the next item.", above=0, at_most=1
+    )
+    candidates: int = option(96, "Items that the mixer scores for a cart.", at_least=8, at_most=512)
+    mixer_units: int = option(32, "Hidden units of the mixer.", at_least=1, at_most=512)
+    mixer_carts: int = option(
+        50_000, "The most carts that the mixer learns from.", at_least=1, at_most=200_000
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -4,10 +4,11 @@ Shapes: V items, P pairs.
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
-from recsys_jax.datasets.sessions import Sessions, ranges
+from recsys_jax.datasets.sessions import Sessions
 
 # Of the pair (a, b): how often b comes directly after a, two places after, and directly before;
 # the sums of 1 / distance with b after a, and with b before a; and the sum with b after a again,
@@ -35,7 +36,7 @@ class Tally:
         """Without `times`, no session is fresh."""
         items = sessions.items.astype(np.int64)
         fresh = freshness(times, len(sessions))[:, sessions.session_of_events()]
-        first, gap = pair_positions(sessions, window)
+        first, gap = sessions.pairs(window)
         a, b = items[first], items[first + gap]
         keys, pair = _distinct(a * size + b, size)
         following, after_next, ahead, lately = (
@@ -59,6 +60,20 @@ class Tally:
             pairs,
         )
 
+    @classmethod
+    def of_aggregate(cls, aggregate: Any) -> "Tally":
+        """Nothing in it is fresh."""
+        size = len(aggregate.events)
+        a, b = np.divmod(aggregate.pair_keys, size)
+        keys, places = _distinct(np.append(aggregate.pair_keys, b * size + a), size)
+        forward, backward = np.split(places, 2)
+        pairs = np.zeros((len(KINDS), len(keys)), np.float32)
+        pairs[np.c_[[NEXT, AFTER_NEXT, AHEAD]], forward] = aggregate.pairs
+        pairs[np.c_[[PREVIOUS, BEHIND]], backward] = aggregate.pairs[[0, 2]]
+        fresh = np.zeros((len(FRESH_SHARES), size), np.float32)
+        events, repeats = aggregate.events.astype(np.float32), aggregate.repeats.astype(np.float32)
+        return cls(events, repeats, fresh, keys, pairs)
+
     def __add__(self, other: "Tally") -> "Tally":
         both = np.concatenate([self.pair_keys, other.pair_keys])
         pair_keys, place = _distinct(both, len(self.items))
@@ -72,13 +87,6 @@ class Tally:
             pair_keys,
             pairs,
         )
-
-
-def pair_positions(sessions: Sessions, window: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every two events of a session within `window` places: the first's position, and the gap."""
-    gaps = np.arange(1, window + 1)
-    firsts = [ranges(sessions.offsets[:-1], np.maximum(sessions.lengths - gap, 0)) for gap in gaps]
-    return np.concatenate(firsts), np.repeat(gaps, [len(first) for first in firsts])
 
 
 def freshness(times: np.ndarray | None, count: int) -> np.ndarray:
@@ -105,3 +113,6 @@ def _distinct(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     occurs[keys] = True
     distinct = np.flatnonzero(occurs)
     return distinct, places_of(distinct, size)[keys] - 1
+
+
+pair_positions = Sessions.pairs  # SHIM

@@ -1,14 +1,38 @@
-"""A policy's accuracy against that of keeping everything, and the window that this supports."""
+"""What each policy cost each group in each period, and the window that this supports."""
 
+import dataclasses
 import enum
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from recsys_jax.studies.data_size.retention.history import Period
+from recsys_jax.datasets.calendar_days import YEAR, iso, last_regular_day
+from recsys_jax.errors import InputError
+from recsys_jax.nextitem.metrics import GAINS
+from recsys_jax.studies import intervals, session_inputs
+from recsys_jax.studies.data_size.retention.history import (
+    AGGREGATE,
+    ALL,
+    EVERYONE,
+    FEWEST,
+    WINDOW,
+    OrderHistory,
+    Period,
+)
+from recsys_jax.studies.data_size.retention.replay import (
+    COLUMNS,
+    TWIN,
+    Replay,
+    RetentionConfig,
+    Trial,
+)
+from recsys_jax.studies.fits import FitResult, Ranks
+from recsys_jax.studies.study import Analysis
 
-FEWEST = 30  # Customers or orders, and right predictions. Fewer support no verdict.
+POLICIES = (WINDOW, AGGREGATE)
 _LEAST_REMOVED = 0.01  # Of the earlier orders. A window that removes fewer is not put to a test.
 _NORMAL_95 = 1.645
 _UNSEEN_UNITS = 3  # Units may all agree by chance, so this many are taken to differ.
@@ -44,7 +68,7 @@ class Standing(enum.StrEnum):
     UNTESTED = "untested"
 
 
-class Verdict(NamedTuple):
+class SafeWindow(NamedTuple):
     days: int | None
     standings: dict[int, Standing]  # Of each window, the shortest first.
 
@@ -58,34 +82,28 @@ class Verdict(NamedTuple):
 
 
 def compare(
-    hits: np.ndarray, reference: np.ndarray, units: np.ndarray, luck: float = 0.0
+    hits: np.ndarray, reference: np.ndarray, units: np.ndarray, seed_variance: float = 0.0
 ) -> Change | None:
-    """The delta method for a ratio of paired sums, with each unit as one draw.
-
-    `luck` is the variance that fitting adds to a change.
-    """
-    from scipy import special
-
-    _, units = np.unique(units, return_inverse=True)
-    own, theirs = np.bincount(units, hits), np.bincount(units, reference)
-    if not (total := theirs.sum()):
+    """`seed_variance` is what fitting adds to a change."""
+    value, low, high = intervals.ratio(
+        [intervals.Terms(units, hits, reference)],
+        level=0.9,
+        seed_variance=seed_variance,
+        unseen_units=_UNSEEN_UNITS,
+    )
+    if value is None:
         return None
-    count, ratio = len(own), own.sum() / total
-    freedom = max(count - 1, 1)
-    squares = np.sum((own - ratio * theirs) ** 2) * count / freedom
-    squares += _UNSEEN_UNITS * max(1, total / count) ** 2
-    margin = special.stdtrit(freedom, 0.95) * np.sqrt(squares / total**2 + luck)
-    change = float(ratio - 1)
-    return Change(change, max(change - margin, -1), change + margin, min(count, total) < FEWEST)
+    is_thin = min(np.count_nonzero(np.bincount(units)), reference.sum()) < FEWEST
+    return Change(value - 1, max(low - 1, -1), high - 1, bool(is_thin))
 
 
-def luck_of(twins: Sequence[Change | None]) -> float:
+def seed_variance_of(twins: Sequence[Change | None]) -> float:
     """By how much two fits on the same orders differ, beyond what their intervals explain."""
     excess = [one.value**2 - ((one.high - one.value) / _NORMAL_95) ** 2 for one in twins if one]
     return max(float(np.mean(excess)), 0.0) if excess else 0.0
 
 
-def judge(measured: Sequence[Measurement], tolerance: float) -> Verdict:
+def judge(measured: Sequence[Measurement], tolerance: float) -> SafeWindow:
     """The shortest window that holds in every measurement, and above which none fails."""
     windows = sorted({one.days for one in measured if one.days})
     standings = {
@@ -98,7 +116,7 @@ def judge(measured: Sequence[Measurement], tolerance: float) -> Verdict:
             shortest = days
         elif standings[days] != Standing.UNTESTED:
             break
-    return Verdict(shortest, standings)
+    return SafeWindow(shortest, standings)
 
 
 def _standing(measured: Sequence[Measurement], tolerance: float) -> Standing:
@@ -112,3 +130,112 @@ def _standing(measured: Sequence[Measurement], tolerance: float) -> Standing:
         return Standing.UNCERTAIN
     tried = all(one.removed >= _LEAST_REMOVED for one in measured)
     return Standing.HOLDS if tried else Standing.UNTESTED
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evidence:
+    measured: Sequence[Measurement]
+    verdicts: Mapping[tuple[str, str, str], SafeWindow]  # By market, model and policy.
+    overall: Mapping[str, SafeWindow]  # By policy: for all markets and models at once.
+
+    def where(self, **wanted: Any) -> list[Measurement]:
+        return [m for m in self.measured if all(getattr(m, k) == v for k, v in wanted.items())]
+
+
+def analyse(
+    config: RetentionConfig, replay: Replay, results: Mapping[Trial, FitResult]
+) -> Analysis[Evidence]:
+    for trial, result in results.items():
+        if result.diverged:
+            raise InputError(
+                f"{trial.model} diverged: {result.diverged}. Try a lower --learning_rate."
+            )
+    models = list(dict.fromkeys(trial.model for trial in results))
+    found = [
+        one
+        for history, model in itertools.product(replay.histories, models)
+        for one in _measure(config, replay, history, model, results)
+    ]
+    measured = [one for one, _, _ in found]
+
+    def judged(**wanted: str) -> SafeWindow:
+        chosen = Evidence(measured, {}, {}).where(group=EVERYONE, **wanted)
+        return judge(chosen, config.tolerance)
+
+    verdicts = {
+        (market, model, policy): judged(market=market, model=model, policy=policy)
+        for market, model, policy in itertools.product(replay.data.markets, models, POLICIES)
+    }
+    overall = {policy: judged(policy=policy) for policy in POLICIES}
+    summary = {
+        "data": replay.data.summary(),
+        "markets": replay.data.markets,
+        "markets_left_out": replay.small_markets,
+        "periods": [{"first": p.name, "last": iso(p.end - 1)} for p in replay.periods],
+        "history_days": history_days(replay),
+        "saw_a_whole_year": history_days(replay) >= YEAR,
+        **{name: getattr(config, name) for name in ("tolerance", "min_customers", "fold_days")},
+        "threshold_counts": "customers" if replay.histories[0].by_customer else "orders",
+        "opted_out_orders": sum(int(history.opted_out.sum()) for history in replay.histories),
+        "recommended_days": {policy: verdict.days for policy, verdict in overall.items()},
+        "verdicts": [
+            dict(zip(("market", "model", "policy"), key, strict=True))
+            | {"days": verdict.days, "reason": verdict.reason.value}
+            | {"windows": {str(days): state.value for days, state in verdict.standings.items()}}
+            for key, verdict in verdicts.items()
+        ],
+    }
+    rows = [_row(one) | own for one, own, _ in found]
+    table = session_inputs.results_table(rows, COLUMNS, config)
+    ranks = [ranks for _, _, ranks in found]
+    return Analysis(table, summary, Evidence(measured, verdicts, overall), ranks=ranks)
+
+
+def history_days(replay: Replay) -> int:
+    """Before the earliest period, in the market with the least. Early strays are no history."""
+    begins = max(-last_regular_day(-history.first_days) for history in replay.histories)
+    return max(replay.periods[0].start - begins, 0)
+
+
+def _measure(
+    config: RetentionConfig,
+    replay: Replay,
+    history: OrderHistory,
+    model: str,
+    results: Mapping[Trial, FitResult],
+) -> Iterator[tuple[Measurement, dict[str, float], Ranks]]:
+    """Each with the user's metrics, and its ranks."""
+    trial = functools.partial(Trial, history.market, model)
+    references = {period: results[trial(period, ALL, None)].ranks() for period in replay.periods}
+    seed_variance = seed_variance_of(
+        [
+            compare(_hits(twin.ranks()), _hits(reference), history.units(period))
+            for period, reference in references.items()
+            if (twin := results.get(trial(period, TWIN, None)))
+        ]
+    )
+    for period, reference in references.items():
+        groups, units = history.groups(period), history.units(period)
+        nothing = reference._replace(ranks=np.full(len(units), np.inf))
+        for policy, days in [(ALL, None), *itertools.product(POLICIES, config.days)]:
+            result = results.get(tried := trial(period, policy, days))
+            ranks = result.ranks() if result else nothing
+            removed = history.removed_share(period.start, days) if days else 0.0
+            for group, member in groups.items():
+                hits = _hits(ranks)[member]
+                change = compare(hits, _hits(reference)[member], units[member], seed_variance)
+                if change and not removed:
+                    change = change._replace(low=0.0, high=0.0)
+                accuracy = float(hits.mean()) if len(hits) else None
+                own = result.own_metrics(config.k, member) if result and len(hits) else {}
+                found = Measurement(*tried, group, len(hits), accuracy, change, removed)
+                yield found, own, ranks.among(member)
+
+
+def _hits(ranks: Ranks) -> np.ndarray:
+    return GAINS["accuracy"](ranks.ranks)
+
+
+def _row(one: Measurement) -> dict[str, Any]:
+    change = dict(zip(("change", "change_low", "change_high"), one.change or (), strict=False))
+    return one._asdict() | {"period": one.period.name, "change": None} | change

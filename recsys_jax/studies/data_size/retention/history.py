@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recsys_jax.datasets.calendar_days import days_of, iso
-from recsys_jax.datasets.session_data import SessionData
-from recsys_jax.readers import customers
-from recsys_jax.serving.aggregate import NOBODY, Aggregate, Orders
+from recsys_jax.datasets.calendar_days import DAY, days_of, iso
+from recsys_jax.datasets.session_data import NOBODY, SessionData
+from recsys_jax.nextitem import splits
+from recsys_jax.serving.aggregate import Aggregate, Orders
 
 ALL, WINDOW, AGGREGATE = "all", "window", "aggregate"
 EVERYONE = "everyone"
+FEWEST = 30  # Customers or orders, and right predictions. Fewer support no verdict.
 
 
 class Period(NamedTuple):
@@ -27,9 +28,10 @@ class Period(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class History:
+class OrderHistory:
     data: SessionData
     opted_out: np.ndarray  # [sessions]
+    one_item_opted_out: np.ndarray  # [one-item orders]
     by_customer: bool  # If not, a threshold counts orders.
 
     @property
@@ -48,26 +50,31 @@ class History:
 
     @functools.cached_property
     def buyers(self) -> np.ndarray:
-        if not self.by_customer or self.data.customers is None:
-            return np.arange(len(self.data.sessions))
-        return customers.persons(self.data.customers, self.data.customer_ids)
+        persons = self.data.persons
+        return np.arange(len(self.data.sessions)) if persons is None else persons
 
     def between(self, start: float, end: float) -> np.ndarray:
-        """The sessions that may be learned from, and whose last event is on one of these days.
-
-        So one that goes on into a period is no part of what came before it.
-        """
-        return np.flatnonzero((self.last_days >= start) & (self.last_days < end) & ~self.opted_out)
+        """The sessions that may be learned from, and whose last event is on one of these days."""
+        ended = splits.ended_between(self.data, start * DAY, end * DAY)
+        return np.flatnonzero(ended & ~self.opted_out)
 
     def kept(self, day: int, days: int | None) -> np.ndarray:
         return self.between(-np.inf if days is None else day - days, day)
+
+    def data_kept(self, day: int, days: int | None) -> SessionData:
+        """All that a policy had kept on that day, with the same vocabulary."""
+        if orders := self.data.one_item_orders:
+            start = -np.inf if days is None else (day - days) * DAY
+            usable = splits.ended_between(orders, start, day * DAY) & ~self.one_item_opted_out
+            orders = orders.take(np.flatnonzero(usable))
+        return dataclasses.replace(self.data.take(self.kept(day, days)), one_item_orders=orders)
 
     def removed_share(self, day: int, days: int) -> float:
         return 1 - len(self.kept(day, days)) / len(self.kept(day, None))
 
     def asked(self, period: Period) -> np.ndarray:
         """The sessions to predict. Those who opted out still shop, and are still served."""
-        return np.flatnonzero((self.first_days >= period.start) & (self.first_days < period.end))
+        return np.flatnonzero(splits.begun_between(self.data, period.start * DAY, period.end * DAY))
 
     def aggregates(
         self, on: list[int], days: int, every: int, min_customers: int
@@ -110,6 +117,5 @@ class History:
     def units(self, period: Period) -> np.ndarray:
         """For each prediction, its customer or else its order, from 0. A unit's go together."""
         asked = self.asked(period)
-        buyers = np.where(self.buyers[asked] == NOBODY, -1 - asked, self.buyers[asked])
-        codes = np.unique(buyers, return_inverse=True)[1]
+        codes = np.unique(self.data.buyers[asked], return_inverse=True)[1]
         return np.repeat(codes, self.data.sessions.lengths[asked] - 1)

@@ -5,11 +5,18 @@ from collections.abc import Iterable, Sequence
 
 from recsys_jax.datasets.calendar_days import YEAR, iso
 from recsys_jax.errors import listed
-from recsys_jax.studies import aggregates, session_cells, session_inputs
-from recsys_jax.studies.data_size.retention.analyse import POLICIES, Findings, history_days
-from recsys_jax.studies.data_size.retention.config import Replay, RetentionConfig
-from recsys_jax.studies.data_size.retention.evidence import FEWEST, Measurement, Standing, Verdict
-from recsys_jax.studies.data_size.retention.history import AGGREGATE, EVERYONE, WINDOW
+from recsys_jax.report.wording import counted, percent
+from recsys_jax.studies import aggregates, session_inputs
+from recsys_jax.studies.data_size.retention.evidence import (
+    POLICIES,
+    Evidence,
+    Measurement,
+    SafeWindow,
+    Standing,
+    history_days,
+)
+from recsys_jax.studies.data_size.retention.history import AGGREGATE, EVERYONE, FEWEST, WINDOW
+from recsys_jax.studies.data_size.retention.replay import Replay, RetentionConfig
 
 POLICY_NAMES = {WINDOW: "deleted", AGGREGATE: "turned into totals"}
 GROUP_NAMES = {
@@ -34,10 +41,6 @@ _WHY_NONE = {
 }
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
-
-
 def written(day: int) -> str:
     date = datetime.date.fromisoformat(iso(day))
     return f"{date.day} {date:%B %Y}"
@@ -58,7 +61,7 @@ def margin(one: Measurement) -> str:
     return f"\u00b1{100 * (one.change.high - one.change.value):.1f}"
 
 
-def title(found: Findings) -> str:
+def title(found: Evidence) -> str:
     plain, folded = (found.overall[policy].days for policy in POLICIES)
     if folded and (not plain or folded < plain):
         totals = "with totals of the older ones"
@@ -68,15 +71,15 @@ def title(found: Findings) -> str:
     return f"Keep orders for {_days(plain)}" if plain else "No retention period is shown to be safe"
 
 
-def answer(config: RetentionConfig, replay: Replay, found: Findings) -> list[str]:
+def answer(config: RetentionConfig, replay: Replay, found: Evidence) -> list[str]:
     limit, periods = percent(config.tolerance), replay.periods
-    tests = f"{len(periods)} test{'s' * (len(periods) > 1)} of {_days(config.period_days)}"
+    tests = f"{counted(len(periods), 'test')} of {_days(config.period_days)}"
     markets = f", in {listed(replay.data.markets, 6)}" if replay.data.markets != ("all",) else ""
-    counted = "customers" if replay.histories[0].by_customer else "orders"
+    sharing = "customers" if replay.histories[0].by_customer else "orders"
     leads = {
         WINDOW: "If older orders are deleted",
         AGGREGATE: f"If they are first turned into totals of items and item pairs that at least "
-        f"{config.min_customers} {counted} share",
+        f"{config.min_customers} {sharing} share",
     }
     return [
         *(f"{leads[policy]}: {_advice(config, replay, found, policy)}" for policy in POLICIES),
@@ -88,7 +91,7 @@ def answer(config: RetentionConfig, replay: Replay, found: Findings) -> list[str
     ]
 
 
-def _advice(config: RetentionConfig, replay: Replay, found: Findings, policy: str) -> str:
+def _advice(config: RetentionConfig, replay: Replay, found: Evidence, policy: str) -> str:
     verdict = found.overall[policy]
     if not verdict.days:
         why = _WHY_NONE[verdict.reason].format(limit=percent(config.tolerance))
@@ -121,7 +124,7 @@ def _advice(config: RetentionConfig, replay: Replay, found: Findings, policy: st
     return f"keep {_days(verdict.days)}. {cost}{who}"
 
 
-def _markets_apart(replay: Replay, found: Findings, policy: str) -> str:
+def _markets_apart(replay: Replay, found: Evidence, policy: str) -> str:
     safe = []
     for market in replay.data.markets if len(replay.data.markets) > 1 else ():
         own = [v.days for (m, _, p), v in found.verdicts.items() if (m, p) == (market, policy)]
@@ -130,7 +133,7 @@ def _markets_apart(replay: Replay, found: Findings, policy: str) -> str:
     return f" Some markets by themselves allow one: {listed(safe, 6)}." if safe else ""
 
 
-def _unmeasured(config: RetentionConfig, replay: Replay, found: Findings) -> str:
+def _unmeasured(config: RetentionConfig, replay: Replay, found: Evidence) -> str:
     parts = []
     if (days := history_days(replay)) < YEAR:
         parts.append(
@@ -158,7 +161,7 @@ def _unmeasured(config: RetentionConfig, replay: Replay, found: Findings) -> str
     )
 
 
-def warnings(config: RetentionConfig, replay: Replay, found: Findings) -> list[str]:
+def warnings(config: RetentionConfig, replay: Replay, found: Evidence) -> list[str]:
     texts = [text for key in found.verdicts for text in _heavy_losses(config, replay, found, *key)]
     if (days := history_days(replay)) < YEAR:
         texts.append(
@@ -167,8 +170,7 @@ def warnings(config: RetentionConfig, replay: Replay, found: Findings) -> list[s
         )
     if config.periods < 3:
         texts.append("So few tests say little about other months. Use more of them.")
-    learners = session_cells.learners_of(config.models, (), 0)
-    if not all(one.model.learns_from_aggregate for one in learners):
+    if not all(one.learns_from_aggregate for one in session_inputs.models_of(config.models)):
         texts.append("A recommender that was tried cannot use totals, so they gain it nothing.")
     for history in replay.histories:
         items = len(history.data.vocabulary)
@@ -179,7 +181,7 @@ def warnings(config: RetentionConfig, replay: Replay, found: Findings) -> list[s
 
 
 def _heavy_losses(
-    config: RetentionConfig, replay: Replay, found: Findings, market: str, model: str, policy: str
+    config: RetentionConfig, replay: Replay, found: Evidence, market: str, model: str, policy: str
 ) -> Iterable[str]:
     own = found.where(market=market, model=model, policy=policy)
     for group, name in list(GROUP_NAMES.items())[1:]:
@@ -225,12 +227,12 @@ def notes(config: RetentionConfig, replay: Replay) -> list[str]:
     ]
 
 
-def _untested(verdict: Verdict) -> Sequence[int]:
+def _untested(verdict: SafeWindow) -> Sequence[int]:
     return [days for days, state in verdict.standings.items() if state == Standing.UNTESTED]
 
 
 def _days(count: int) -> str:
-    return f"{count:,} day{'s' * (count != 1)}"
+    return counted(count, "day")
 
 
 def _loss(one: Measurement) -> str:

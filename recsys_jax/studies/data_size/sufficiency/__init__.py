@@ -1,6 +1,6 @@
 """How much data is enough: a number, its interval, and whether more would help."""
 
-from recsys_jax.studies.data_size.sufficiency import analyse, config, plan, present
+from recsys_jax.studies.data_size.sufficiency import config, findings, present
 from recsys_jax.studies.study import Study
 
 STUDY = Study(
@@ -8,8 +8,7 @@ STUDY = Study(
     "How much data is enough: a number, its interval, and whether more would help.",
     config.SufficiencyConfig,
     config.prepare,
-    plan.plan,
-    analyse.analyse,
+    findings.measure,
+    findings.analyse,
     present.present,
-    reuses_siblings=True,  # So another --tolerance trains nothing.
 )

@@ -1,25 +1,25 @@
 """The settings, and their check against the data."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
+
+import pyarrow as pa
 
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
+from recsys_jax.nextitem.splits import RANDOM, TEMPORAL
 from recsys_jax.options import option
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.studies import session_cells, session_inputs
+from recsys_jax.studies import learning_curves, session_inputs
 from recsys_jax.studies.data_size.sufficiency import subsets
 from recsys_jax.studies.data_size.sufficiency.subsets import (
     CUSTOMERS,
-    RANDOM,
     RECENCY,
     SESSIONS,
-    TEMPORAL,
     Subsets,
 )
 from recsys_jax.studies.data_size.sufficiency.verdicts import FEWEST_SIZES, NARROWEST_SPAN
@@ -28,6 +28,11 @@ from recsys_jax.studies.study import Inputs
 
 FRACTIONS = (0.05, 0.1, 0.2, 0.3, 0.6, 1.0)
 PILOT_SIZES, PILOT_RATIO = 7, 1.5
+# Of the results, by the way of reducing.
+FURTHER_COLUMNS = (
+    ("customers", pa.int64()),
+    *((name, pa.float64()) for name in ("days", "accuracy_stayed", "accuracy_left")),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,14 +43,15 @@ class SufficiencyConfig(EvaluationConfig):
         (), "The markets to study, or all. By default the data's only one, or simulated Sweden."
     )
     models: tuple[str | Model, ...] = option(
-        ("hybrid", "markov_last"), "Each model gets its own verdict.", choices=MODELS
+        ("counts", "markov_last"), "Each model gets its own verdict.", choices=MODELS
     )
     tolerance: float = option(
         0.05, "The share of accuracy that may be given up: 0.05 is 5% of it.", above=0, below=1
     )
     reduce_by: str = option(
         SESSIONS,
-        "What is given up: random sessions, whole customers, or all but the most recent sessions.",
+        "What is given up: random sessions, whole customers, or all but the most recent sessions. "
+        "For how many days of orders to keep, use `retention`.",
         choices=(SESSIONS, CUSTOMERS, RECENCY),
     )
     split: str | None = option(
@@ -106,21 +112,13 @@ def prepare(
     config: SufficiencyConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> Inputs[SufficiencyConfig, SessionData]:
     config = config.filled_in()
-    data = session_inputs.real_sessions(config, sources, reading)
-    markets = session_inputs.chosen_markets(config.market, data)
-    if data is None:
-        # The same for a pilot as for the full run, so that both are about the same data.
-        fits = config.repeats * max(sum(config.fractions), sum(FRACTIONS))
-        seconds = functools.partial(
-            session_cells.simulated_seconds, config.models, (), config, markets
-        )
-        config, data = session_inputs.simulate(
-            config, markets, lambda s: fits * seconds(s), reading
-        )
-    data = session_inputs.large_enough(data, markets, config.market, config, config.fractions[0])
+    config.require_free((*learning_curves.COLUMNS, *FURTHER_COLUMNS))
+    config, data, markets = session_inputs.sessions_of(config, config.market, sources, reading)
+    share, smallest = config.validation_share, config.fractions[0]
+    data = session_inputs.splittable(data, markets, config.market, RANDOM, share, smallest)
     data = _reducible(config, data)
     for market in data.markets:
-        session_cells.require_memory_for(config.models, (), config, data.only([market]))
+        session_inputs.require_memory(config, config.models, data.only([market]))
     config = dataclasses.replace(config, market=data.markets)
     return Inputs(config, data, data.fingerprint(), session_inputs.label(data))
 
@@ -147,8 +145,7 @@ def subsets_of(config: SufficiencyConfig, data: SessionData) -> list[Subsets]:
     assert config.split
     market, way, smallest = data.markets[0], (config.reduce_by, config.split), config.fractions[0]
     subsets.require_columns(data, *way)
-    count = subsets.usable_sessions(data, config.split)
-    splits.require_sessions(count, config.validation_share, smallest, market)
+    splits.require_split(data, config.split, config.validation_share, smallest)
     found = [
         subsets.reduce(data, *way, config.validation_share, config.seed, repeat)
         for repeat in range(config.repeats)

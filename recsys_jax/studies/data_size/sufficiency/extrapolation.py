@@ -1,17 +1,22 @@
 """A curve beyond its measured sizes: an average of families, with draws for its intervals.
 
+In each family some transform of accuracy is linear in a few coefficients, once one `bend` is
+fixed. So a fit is a search over one number, which has no starting point to go wrong and can be
+repeated for thousands of draws. Throughout, x is log(size / largest measured size).
+
 Arrays of curves have the estimate in row 0, and a draw in each other row.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from recsys_jax.studies.data_size.sufficiency import families
-from recsys_jax.studies.data_size.sufficiency.families import FAMILIES, Fit
 from recsys_jax.studies.data_size.sufficiency.noise import MeasuredCurve
 
+_BENDS_TRIED = 32
+_STEEPEST = 1.25  # In log accuracy per log size: a wild fit is held to this beyond the data.
 _MISFIT = 0.02  # No family is the truth, so sizes far below the largest count for less.
 _TRIALS = 3  # How many of the largest sizes are predicted from those below them.
 _SHARPNESS = 2  # A family's weight is its mean squared miss to the minus this.
@@ -22,10 +27,129 @@ _BLUR = 0.5  # The drift that is added for each unit of noise in the last doubli
 _DRIFT_FREEDOM = 4  # Of Student's t: a curve now and then turns where no family does.
 
 
+class Link(NamedTuple):
+    """Accuracy to the given power, or its logarithm for 0."""
+
+    power: float
+
+    def apply(self, log_accuracy: np.ndarray) -> np.ndarray:
+        return np.exp(self.power * log_accuracy) if self.power else log_accuracy
+
+    def undo(self, linked: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(linked, 1e-12)) / self.power if self.power else linked
+
+
+def _line(x: np.ndarray, bend: np.ndarray) -> list[np.ndarray]:
+    return [x + 0 * bend]
+
+
+def _decay(x: np.ndarray, bend: np.ndarray) -> list[np.ndarray]:
+    return [-np.expm1(-bend * x) / bend]
+
+
+def _exponential(x: np.ndarray, bend: np.ndarray) -> list[np.ndarray]:
+    return [np.exp(-np.exp(x + bend))]
+
+
+def _stretched(x: np.ndarray, bend: np.ndarray) -> list[np.ndarray]:
+    return [np.exp(-np.exp((x + bend) / 2))]
+
+
+def _logistic(x: np.ndarray, bend: np.ndarray) -> list[np.ndarray]:
+    return [np.tanh((x + bend) / 2)]
+
+
+def _broken_line(x: np.ndarray, bend: np.ndarray) -> list[np.ndarray]:
+    return [x + 0 * bend, np.minimum(x - bend, 0)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """link(accuracy) is a constant plus a mix of `terms(x, bend)`."""
+
+    name: str
+    link: Link
+    terms: Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
+    bends: Callable[[np.ndarray], tuple[float, float]] | None = None  # The range, given x.
+
+    @property
+    def fewest_sizes(self) -> int:
+        return 3 if self.bends else 2
+
+    def design(self, x: np.ndarray, bends: np.ndarray) -> np.ndarray:
+        """[bends, sizes, coefficients]"""
+        terms = self.terms(x[None, :], bends[:, None])
+        return np.stack([np.ones_like(terms[0]), *terms], axis=-1)
+
+
+POWER_LAW = Family("power law", Link(0), _line)
+FAMILIES = (
+    POWER_LAW,
+    Family("logarithm", Link(1), _line),
+    Family("saturating power law", Link(1), _decay, lambda x: (0.01, 2.0)),
+    Family("piecewise power law", Link(0), _broken_line, lambda x: (x[1], x[-2])),
+    Family("power law above a floor", Link(1), _decay, lambda x: (-2.0, -0.01)),
+    Family("exponential", Link(1), _exponential, lambda x: (-1.0, 3.0)),
+    Family("stretched exponential", Link(1), _stretched, lambda x: (-3.0, 4.5)),
+    Family("logistic above a floor", Link(1), _logistic, lambda x: (-1.5, 4.0)),
+    Family("Gompertz", Link(0), _decay, lambda x: (0.01, 2.0)),
+    Family("Hill", Link(-1), _decay, lambda x: (0.05, 2.5)),
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FamilyFit:
+    """One family's fits to several curves that share their sizes."""
+
+    family: Family
+    bends: np.ndarray  # [bends]
+    chosen: np.ndarray  # [curves], an index into `bends`
+    coefficients: np.ndarray  # [curves, coefficients]
+
+    def log_accuracy(self, x: np.ndarray) -> np.ndarray:
+        """[curves, x]"""
+        design = self.family.design(np.append(x, 0), self.bends)[self.chosen]
+        found = self.family.link.undo(np.einsum("cxk,ck->cx", design, self.coefficients))
+        reach = np.where(x > 0, _STEEPEST * x, np.inf)
+        top = found[:, -1:]
+        return np.minimum(np.clip(found[:, :-1], top - reach, top + reach), 0)
+
+
+def fit_family(
+    family: Family, x: np.ndarray, log_accuracy: np.ndarray, spread: np.ndarray, refine: bool = True
+) -> FamilyFit:
+    """Fits each row of `log_accuracy` [curves, sizes], whose errors are about `spread` [sizes].
+
+    Each row takes the best of a grid of bends, to which `refine` adds the first row's optimum.
+    """
+    from scipy import optimize
+
+    weights = 1 / (spread * np.exp(family.link.power * log_accuracy[0]))
+    wanted = (family.link.apply(log_accuracy) * weights).T
+
+    def solve(bends: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        design = family.design(x, bends) * weights[:, None]
+        coefficients = np.linalg.pinv(design) @ columns
+        return coefficients, np.sum((design @ coefficients - columns) ** 2, axis=1)
+
+    bends = np.linspace(*family.bends(x), _BENDS_TRIED) if family.bends else np.zeros(1)
+    if family.bends and refine:
+        best = int(solve(bends, wanted[:, :1])[1].argmin())
+        refined = optimize.minimize_scalar(
+            lambda bend: solve(np.array([bend]), wanted[:, :1])[1].item(),
+            bounds=(bends[max(best - 1, 0)], bends[min(best + 1, _BENDS_TRIED - 1)]),
+            options={"xatol": 2e-3},
+        )
+        bends = np.append(bends, refined.x)
+    coefficients, misfit = solve(bends, wanted)
+    chosen = misfit.argmin(axis=0)
+    return FamilyFit(family, bends, chosen, coefficients[chosen, :, np.arange(len(chosen))])
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Extrapolation:
     largest: float
-    fits: Sequence[Fit]
+    fits: Sequence[FamilyFit]
     weights: np.ndarray  # [fits]
     followed: np.ndarray  # [draws]: the fit that each draw follows
     drift: np.ndarray  # [draws]: how each strays from that fit, beyond the largest size
@@ -56,7 +180,7 @@ def extrapolate(measured: MeasuredCurve, rng: np.random.Generator) -> Extrapolat
     x, logs = _logarithms(measured.take(scoring))
     usable = [family for family in FAMILIES if family.fewest_sizes <= len(x)]
     spread = _spread(x, logs)
-    fits = [families.fit(family, x, logs, spread) for family in usable]
+    fits = [fit_family(family, x, logs, spread) for family in usable]
     weights, surprise = _judge(x, logs) if len(x) > 3 else (np.ones(len(fits)) / len(fits), 0.0)
     start, end = weights @ np.array([fit.log_accuracy(np.array([-0.5, 0]))[0] for fit in fits])
     slope = abs(end - start) / 0.5
@@ -94,9 +218,7 @@ def _judge(x: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, float]:
     for known in range(max(3, len(x) - _TRIALS), len(x)):
         behind, ahead = np.split(x - x[known - 1], [known])
         spread = _spread(behind, logs[:, :known])
-        fits = (
-            families.fit(one, behind, logs[:1, :known], spread, refine=False) for one in FAMILIES
-        )
+        fits = (fit_family(one, behind, logs[:1, :known], spread, refine=False) for one in FAMILIES)
         misses.append(np.vstack([fit.log_accuracy(ahead) for fit in fits]) - logs[0, known:])
         noise.append(np.var(logs[1:, known:] - logs[1:, [known - 1]], axis=0))
         distance.append(ahead)

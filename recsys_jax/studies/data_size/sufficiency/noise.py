@@ -5,12 +5,12 @@ Shapes: R repeats, F sizes, V validation sessions of one repeat, D draws.
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 DRAWS = 2000
-LEVEL = 0.9
+LEVEL = 0.9  # That of `Estimate.of`.
 _WEIGHTS_AT_ONCE = 2**22
 
 
@@ -40,23 +40,6 @@ class MeasuredCurve:
         """As if the same estimate came from so many times the evidence."""
         draws = self.accuracy + (self.draws - self.accuracy) / np.sqrt(evidence)
         return dataclasses.replace(self, draws=draws)
-
-
-class Estimate(NamedTuple):
-    """A figure with its 90% interval, or arrays of them."""
-
-    value: Any
-    low: Any
-    high: Any
-
-    @classmethod
-    def of(cls, rows: np.ndarray) -> "Estimate":
-        """From the estimate in row 0 and a draw in each other row."""
-        low, high = np.quantile(rows[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
-        return cls(rows[0], np.minimum(low, rows[0]), np.maximum(high, rows[0]))
-
-    def pick(self, index: int) -> "Estimate":
-        return Estimate(*(part[index] for part in self))
 
 
 def measure(

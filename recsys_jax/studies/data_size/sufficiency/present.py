@@ -8,11 +8,12 @@ import numpy as np
 
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
+from recsys_jax.report.wording import percent, signed_percent
 from recsys_jax.studies import learning_curves
 from recsys_jax.studies.data_size.sufficiency import wording
-from recsys_jax.studies.data_size.sufficiency.analyse import TRACKED, Finding
 from recsys_jax.studies.data_size.sufficiency.config import SufficiencyConfig
-from recsys_jax.studies.data_size.sufficiency.noise import Estimate
+from recsys_jax.studies.data_size.sufficiency.findings import TRACKED, Finding
+from recsys_jax.studies.intervals import Estimate
 from recsys_jax.studies.study import Analysis
 
 Row = dict[str, Any]
@@ -72,9 +73,7 @@ def _verdict_rows(finding: Finding) -> Iterator[Row]:
     verdict = finding.verdict
     row: Row = {"verdict": wording.STATES[verdict.state], "all sessions": finding.everything}
     row["enough sessions"] = _ranged(verdict.enough, "{:,}".format)
-    if finding.by_recency:
-        row["enough days"] = _ranged(verdict.enough, lambda size: f"{finding.days(size):,g}")
-    row["gain from doubling"] = _ranged(verdict.gain, wording.signed)
+    row["gain from doubling"] = _ranged(verdict.gain, signed_percent)
     if verdict.forecast:
         row["forecast accuracy"] = _ranged(verdict.forecast, _decimals)
     yield row
@@ -84,7 +83,7 @@ def _change_rows(finding: Finding) -> Iterator[Row]:
     largest = "with all" if finding.curve.fractions[-1] == 1 else "with the whole pilot"
     for metric, value in (finding.at_enough() or {}).items():
         whole = finding.curve.mean(metric)[-1]
-        change = wording.signed(value / whole - 1) if whole else None
+        change = signed_percent(value / whole - 1) if whole else None
         yield {"measure": metric, "with enough": value, largest: whole, "change": change}
 
 
@@ -92,7 +91,7 @@ def _group_rows(finding: Finding) -> Iterator[Row]:
     if groups := finding.groups:
         for index, fraction in enumerate(finding.curve.fractions):
             yield {
-                "sessions kept": wording.percent(fraction),
+                "sessions kept": percent(fraction),
                 "stayed": _ranged(groups.stayed.pick(index), _decimals),
                 "left": _ranged(groups.left.pick(index), _decimals),
                 "left minus stayed": _ranged(groups.difference.pick(index), "{:+z.3f}".format),
@@ -104,9 +103,7 @@ def _measured_rows(finding: Finding) -> Iterator[Row]:
         return
     curve, accuracy = finding.curve, Estimate.of(finding.measured.curves)
     for index, sessions in enumerate(curve.sessions):
-        row: Row = {"fraction": wording.percent(curve.fractions[index]), "sessions": sessions}
-        if finding.by_recency:
-            row["days"] = f"{finding.days(sessions):,g}"
+        row: Row = {"fraction": percent(curve.fractions[index]), "sessions": sessions}
         if finding.by_customers:
             row["customers"] = finding.customers(sessions)
         row[f"accuracy ({wording.INTERVAL})"] = _ranged(accuracy.pick(index), _decimals)
@@ -191,20 +188,13 @@ def _share_kept(finding: Finding, tolerance: float) -> Curves:
         whole = verdict.fitted.at([finding.everything])
     share = Estimate.of(100 * measured.curves / np.maximum(whole, whole[0] / 10))
     smallest, needed = int(measured.sizes[0]), 100 * (1 - tolerance)
-
-    def placed(*sizes: float) -> list[float]:
-        return [finding.days(int(size)) if finding.by_recency else size for size in sizes]
-
     value, low, high = verdict.enough
     series = [
-        _series(
-            _MEASURED, placed(*measured.sizes), share, "points" if verdict.forecast else "line"
-        ),
-        Series("Tolerance", placed(smallest, finding.everything), [needed] * 2, style="dashed"),
-        Series("Enough, and its interval", placed(max(low, smallest), value, high), [needed] * 3),
+        _series(_MEASURED, measured.sizes, share, "points" if verdict.forecast else "line"),
+        Series("Tolerance", [smallest, finding.everything], [needed] * 2, style="dashed"),
+        Series("Enough, and its interval", [max(low, smallest), value, high], [needed] * 3),
     ]
-    x_label = "Days of data kept" if finding.by_recency else _SESSIONS
-    return Curves(_title(finding), x_label, "Accuracy kept (%)", series)
+    return Curves(_title(finding), _SESSIONS, "Accuracy kept (%)", series)
 
 
 def _side_effect(findings: Sequence[Finding], metric: str, k: int) -> Curves:

@@ -4,31 +4,53 @@ import dataclasses
 
 import numpy as np
 
-from recsys_jax.datasets.session_data import SessionData, market_key
+from recsys_jax.datasets.calendar_days import DAY, YEAR
+from recsys_jax.datasets.session_data import NOBODY, SessionData, market_key
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem import splits
 from recsys_jax.seeds import generator
 
 SESSIONS, CUSTOMERS, RECENCY = "sessions", "customers", "recency"
-RANDOM, TEMPORAL = "random", "temporal"
-_DAY = 86_400.0
 _DOMINANT_CUSTOMER = 0.1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Subsets:
-    """One repeat in one market. Sessions are indices into the market's data."""
+    """One repeat in one market, used like a `Split`. Sessions are indices into its data."""
 
     training: np.ndarray  # The first is the last to be given up.
     validation: np.ndarray
+    begins: float = np.inf  # As in `Split`.
     owners: np.ndarray | None = None  # Each session's customer. Higher numbers opt out sooner.
-    ages: np.ndarray | None = None  # Of `training`, in days before validation starts.
+    ages: np.ndarray | None = None  # Of `training`, in days before validation begins.
+    last_item = False
 
     def fraction(self, fraction: float) -> np.ndarray:
         """Never more than that share of the training sessions."""
         if self.owners is None:
             return self.training[: splits.share_of(len(self.training), fraction)]
         return self.training[self.stayed(self.training, fraction)]
+
+    def one_item_orders(self, data: SessionData, fraction: float) -> np.ndarray:
+        """Those that are kept along with that fraction of the sessions."""
+        kept, orders = self.fraction(fraction), data.one_item_orders
+        beside = splits.one_item_orders_beside(data, kept, self.begins)
+        if orders is None or not len(kept):
+            return beside
+        if self.ages is not None:
+            assert data.times is not None
+            return np.flatnonzero(splits.ended_between(orders, data.times[kept[-1]], self.begins))
+        if self.owners is None or orders.persons is None or data.persons is None:
+            return beside
+        # Whoever has a longer order stays or leaves with it. The others are a random share.
+        every = splits.one_item_orders_beside(data, self.training, self.begins)
+        stayed = data.persons[self.stayed(np.arange(len(data.sessions)), fraction)]
+        known = np.isin(orders.buyers[every], data.persons[data.persons != NOBODY])
+        others = generator("one-item buyers").permutation(np.unique(orders.buyers[every][~known]))
+        staying = np.append(
+            stayed[stayed != NOBODY], others[: splits.share_of(len(others), fraction)]
+        )
+        return every[np.isin(orders.buyers[every], staying)]
 
     def stayed(self, sessions: np.ndarray, fraction: float) -> np.ndarray:
         """Whether each session's customer stays. The one who would not fit whole leaves."""
@@ -54,38 +76,24 @@ def reduce(
     data: SessionData, reduce_by: str, split: str, validation_share: float, seed: int, repeat: int
 ) -> Subsets:
     """`data` is one market that has passed `require_columns`."""
-    market = data.markets[0]
-    rng = generator("reduction", seed, market_key(market), repeat)
-    if split == RANDOM:
-        training, validation, _ = splits.random_split(
-            len(data.sessions), validation_share, seed, market, repeat
-        )
-    else:
-        assert data.times is not None
-        newest_first = np.argsort(data.times, kind="stable")[: usable_sessions(data, split)][::-1]
-        held_out = splits.share_of(len(newest_first), validation_share)
-        validation, training = np.split(newest_first, [held_out])
-        if reduce_by == RECENCY:
-            ages = (data.times[validation[-1]] - data.times[training]) / _DAY
-            return Subsets(training, validation, ages=ages)
-        training = rng.permutation(training)
+    training, validation, _, begins = splits.split_of(data, split, validation_share, seed, repeat)
     if reduce_by == SESSIONS:
-        return Subsets(training, validation)
+        return Subsets(training, validation, begins)
+    if reduce_by == RECENCY:
+        assert data.times is not None
+        training = np.sort(training)
+        training = training[np.argsort(data.times[training], kind="stable")][::-1]
+        return Subsets(training, validation, begins, ages=(begins - data.times[training]) / DAY)
+    rng = generator("reduction", seed, market_key(data.markets[0]), repeat)
     customers = customers_of(data)
     owners = rng.permutation(customers.max() + 1)[customers]
-    return Subsets(training[np.argsort(owners[training], kind="stable")], validation, owners)
+    by_owner = training[np.argsort(owners[training], kind="stable")]
+    return Subsets(by_owner, validation, begins, owners)
 
 
 def customers_of(data: SessionData) -> np.ndarray:
     """Numbered from 0. A session without a customer is a customer of its own."""
-    assert data.customers is not None
-    alone = -1 - np.arange(len(data.customers))
-    return np.unique(np.where(data.customers < 0, alone, data.customers), return_inverse=True)[1]
-
-
-def usable_sessions(data: SessionData, split: str) -> int:
-    dated = split == TEMPORAL and data.times is not None
-    return int(np.isfinite(data.times).sum()) if dated else len(data.sessions)  # type: ignore[arg-type]
+    return np.unique(data.buyers, return_inverse=True)[1]
 
 
 def require_columns(data: SessionData, reduce_by: str, split: str) -> None:
@@ -95,17 +103,20 @@ def require_columns(data: SessionData, reduce_by: str, split: str) -> None:
             f"--reduce_by=customers needs a customer column, and {where} has none that is filled. "
             "Name it with --customer_column, or use --reduce_by=sessions."
         )
-    if split == TEMPORAL:
+    if split == splits.TEMPORAL:
         flag = "--reduce_by=recency" if reduce_by == RECENCY else "--split=temporal"
         splits.require_times(data, flag)
 
 
-def data_warnings(data: SessionData, reduce_by: str, split: str) -> list[str]:
-    found, count, market = splits.split_warnings(data, split), len(data.sessions), data.markets[0]
-    if reduce_by == RECENCY and data.times is not None and np.nanmax(data.times) < 365 * _DAY:
+def data_warnings(data: SessionData, reduce_by: str, first: Subsets) -> list[str]:
+    found = splits.split_warnings(
+        data, splits.Split(first.training, first.validation, begins=first.begins)
+    )
+    count, market = len(data.sessions), data.markets[0]
+    if reduce_by == RECENCY and first.begins < YEAR * DAY:
         found.append(
-            "The times are small numbers, and were read as seconds. If they count days or anything "
-            "else, the window in days is wrong: give a --time_column with dates."
+            "The times are small numbers, and were read as seconds. If they count anything else, "
+            "the column `days` is wrong: give a --time_column with dates."
         )
     if reduce_by == CUSTOMERS and data.customers is not None:
         if unknown := np.count_nonzero(data.customers < 0):

@@ -6,7 +6,8 @@ import enum
 import numpy as np
 
 from recsys_jax.studies.data_size.sufficiency.extrapolation import Extrapolation, extrapolate
-from recsys_jax.studies.data_size.sufficiency.noise import Estimate, MeasuredCurve
+from recsys_jax.studies.data_size.sufficiency.noise import MeasuredCurve
+from recsys_jax.studies.intervals import Estimate
 
 FEWEST_SIZES, NARROWEST_SPAN = 3, 2.0
 FEWEST_SESSIONS, FEWEST_RIGHT = 100, 30  # Validation sessions: in all, and with a right answer.
@@ -20,7 +21,7 @@ _MORE_EVIDENCE = (2, 4, 8)
 _MORE_DATA = 2 ** np.arange(0.25, 4.1, 0.25)
 
 
-class State(enum.StrEnum):
+class Trend(enum.StrEnum):
     SATURATED = "saturated"
     STILL_RISING = "still_rising"
     TOO_NOISY = "too_noisy"
@@ -32,7 +33,7 @@ class State(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Verdict:
-    state: State
+    state: Trend
     enough: Estimate | None = None  # Sessions. `low` is 1 if the smallest size may be enough.
     gain: Estimate | None = None
     forecast: Estimate | None = None  # Only if all the data was not measured.
@@ -54,12 +55,12 @@ def judge(
     `finer` has further sizes. They place what is enough, and never sway the state.
     """
     if not measured.accuracy[-1]:
-        return Verdict(State.NOT_LEARNING)
+        return Verdict(Trend.NOT_LEARNING)
     rng = np.random.default_rng(seed)
     fitted, is_pilot = extrapolate(measured, rng), everything > measured.sizes[-1]
     if fitted is None:
         enough = None if is_pilot else _enough(finer or measured, None, everything, tolerance, rng)
-        return Verdict(State.TOO_FEW_SIZES, enough)
+        return Verdict(Trend.TOO_FEW_SIZES, enough)
     gain = Estimate.of(fitted.gain_from_doubling(everything))
     verdict = Verdict(
         _state(gain, tolerance),
@@ -70,16 +71,16 @@ def judge(
     )
     scoring = measured.sizes[measured.accuracy > 0]
     if len(scoring) < FEWEST_SIZES or scoring[-1] + 1 < NARROWEST_SPAN * scoring[0]:
-        return dataclasses.replace(verdict, state=State.TOO_FEW_SIZES)
-    if verdict.state == State.STILL_RISING:
+        return dataclasses.replace(verdict, state=Trend.TOO_FEW_SIZES)
+    if verdict.state == Trend.STILL_RISING:
         sizes = everything * _MORE_DATA
         short = sizes[fitted.gain_from_doubling(sizes)[0] < tolerance]
         return dataclasses.replace(verdict, levels_off_at=next(map(round, short), None))
-    if verdict.state == State.TOO_NOISY:
+    if verdict.state == Trend.TOO_NOISY:
         needed = _evidence_needed(measured, everything, tolerance, rng)
         return dataclasses.replace(verdict, evidence_needed=needed)
     if _may_start_rising(measured, is_pilot, tolerance):
-        return dataclasses.replace(verdict, state=State.TOO_NOISY, may_start_rising=True)
+        return dataclasses.replace(verdict, state=Trend.TOO_NOISY, may_start_rising=True)
     return verdict
 
 
@@ -100,10 +101,10 @@ def _forecast(measured: MeasuredCurve, fitted: Extrapolation, everything: int) -
     return Estimate.of(rows[0] * (rows / rows[0]) ** _FORECAST_SPREAD)
 
 
-def _state(gain: Estimate, tolerance: float) -> State:
+def _state(gain: Estimate, tolerance: float) -> Trend:
     if gain.high < tolerance:
-        return State.SATURATED
-    return State.STILL_RISING if gain.low > tolerance else State.TOO_NOISY
+        return Trend.SATURATED
+    return Trend.STILL_RISING if gain.low > tolerance else Trend.TOO_NOISY
 
 
 def _enough(
@@ -166,6 +167,6 @@ def _evidence_needed(
     for multiple in _MORE_EVIDENCE:
         fitted = extrapolate(measured.quieter(multiple), rng)
         assert fitted is not None
-        if _state(Estimate.of(fitted.gain_from_doubling(everything)), tolerance) != State.TOO_NOISY:
+        if _state(Estimate.of(fitted.gain_from_doubling(everything)), tolerance) != Trend.TOO_NOISY:
             return multiple
     return None

@@ -2,22 +2,24 @@
 
 import math
 
+from recsys_jax.nextitem import splits
+from recsys_jax.report.wording import percent, signed_percent
 from recsys_jax.studies import learning_curves, session_inputs
 from recsys_jax.studies.data_size.sufficiency import subsets, verdicts
-from recsys_jax.studies.data_size.sufficiency.analyse import Finding
 from recsys_jax.studies.data_size.sufficiency.config import SufficiencyConfig, trained_fractions
+from recsys_jax.studies.data_size.sufficiency.findings import Finding
 from recsys_jax.studies.data_size.sufficiency.noise import LEVEL
-from recsys_jax.studies.data_size.sufficiency.verdicts import State
+from recsys_jax.studies.data_size.sufficiency.verdicts import Trend
 
 INTERVAL = f"{LEVEL:.0%} interval"
 STATES = {
-    State.SATURATED: "saturated",
-    State.STILL_RISING: "still rising",
-    State.TOO_NOISY: "too noisy to tell",
-    State.TOO_FEW_SIZES: "too few sizes to tell",
-    State.TOO_FEW_SESSIONS: "too few sessions to tell",
-    State.NOT_LEARNING: "not learning",
-    State.DIVERGED: "training failed",
+    Trend.SATURATED: "saturated",
+    Trend.STILL_RISING: "still rising",
+    Trend.TOO_NOISY: "too noisy to tell",
+    Trend.TOO_FEW_SIZES: "too few sizes to tell",
+    Trend.TOO_FEW_SESSIONS: "too few sessions to tell",
+    Trend.NOT_LEARNING: "not learning",
+    Trend.DIVERGED: "training failed",
 }
 _SIZES_TO_COMPARE_FAMILIES = 5
 _MODELS = {
@@ -29,27 +31,14 @@ _WAYS = {
     subsets.SESSIONS: "Sessions were given up at random.",
     subsets.CUSTOMERS: "Customers opted out at random, each with all their sessions. Real "
     "customers who opt out may differ from the rest.",
-    subsets.RECENCY: "The oldest sessions were given up first. The window counts back from the "
-    "first validation session.",
+    subsets.RECENCY: "The oldest sessions were given up first.",
 }
 _SPLITS = {
-    subsets.RANDOM: "Accuracy was measured on random sessions, so a model may have seen later "
+    splits.RANDOM: "Accuracy was measured on random sessions, so a model may have seen later "
     "ones. --split=temporal measures it on the latest sessions, as in real use.",
-    subsets.TEMPORAL: "Accuracy was measured on the latest sessions. The intervals hold for "
+    splits.TEMPORAL: "Accuracy was measured on the latest sessions. The intervals hold for "
     "that period, and another season may differ.",
 }
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
-
-
-def signed(share: float) -> str:
-    return f"{share:+z.1%}"
-
-
-def days(count: float) -> str:
-    return f"{count:,g} day{'' if count == 1 else 's'}"
 
 
 def answer(finding: Finding, config: SufficiencyConfig) -> str:
@@ -59,19 +48,20 @@ def answer(finding: Finding, config: SufficiencyConfig) -> str:
         return text
     return (
         f"{text} This rests on one period, {' to '.join(finding.period)}, and another may need far "
-        "more. Delete nothing on it: `retention` tests a window in several periods."
+        "more. Delete nothing on it: for how long to keep orders, run `retention`, which tests "
+        "several periods."
     )
 
 
 def _answer(finding: Finding, config: SufficiencyConfig) -> str:
     start = f"{session_inputs.in_market(finding.curve.market)}, "
     label, verdict = finding.curve.learner.label, finding.verdict
-    if verdict.state == State.DIVERGED:
+    if verdict.state == Trend.DIVERGED:
         return (
             f"{start}{label} gives no answer, since its training diverged at the largest size. "
             "Try a lower --learning_rate."
         )
-    if verdict.state == State.NOT_LEARNING:
+    if verdict.state == Trend.NOT_LEARNING:
         why = "got no recommendation right"
         if finding.measured and finding.measured.accuracy[-1]:
             why = "is not clearly better than recommending the most popular items"
@@ -79,7 +69,7 @@ def _answer(finding: Finding, config: SufficiencyConfig) -> str:
             f"{start}{label} {why}, so its curve cannot say how much data is enough. More data, "
             "longer training or another model would settle it."
         )
-    if verdict.state == State.TOO_FEW_SESSIONS:
+    if verdict.state == Trend.TOO_FEW_SESSIONS:
         return f"{start}{label} gives no answer: {_too_few_sessions(finding)}"
     if not verdict.enough:
         return f"{start}{label} gives no forecast. {_trend(finding, config)}"
@@ -113,9 +103,7 @@ def _enough(finding: Finding, config: SufficiencyConfig) -> str:
     amount = f"{about} {sessions} ({value / everything:.0%})"
     ends = f"{low:,}", f"{high:,}"
     if finding.by_recency:
-        window = f"{finding.days(value):,g} of {days(finding.days(everything))}"
-        amount = f"{about} the last {window} ({sessions})"
-        ends = f"{finding.days(low):,g}", days(finding.days(high))
+        amount = f"{about} the latest {sessions} ({value / everything:.0%})"
     elif finding.by_customers:
         stay, known = finding.customers(value), finding.customers(everything)
         amount = f"the data of {about} {stay:,} of the {known:,} customers ({sessions})"
@@ -140,22 +128,22 @@ def _forecast(finding: Finding, config: SufficiencyConfig) -> str | None:
 
 def _trend(finding: Finding, config: SufficiencyConfig) -> str:
     verdict, gain = finding.verdict, finding.verdict.gain
-    if verdict.state == State.TOO_FEW_SIZES or not gain:
+    if verdict.state == Trend.TOO_FEW_SIZES or not gain:
         return (
             f"Whether more data would help cannot be told: that takes {verdicts.FEWEST_SIZES} or "
             f"more sizes with some accuracy, the largest at least {verdicts.NARROWEST_SPAN:g} "
             "times the smallest. Give more --fractions, or more data."
         )
     twice = "a window with twice the sessions" if finding.by_recency else "twice the data"
-    change = f"{twice} would change it by {signed(gain.value)}"
-    change += f" ({signed(gain.low)} to {signed(gain.high)})"
-    if verdict.state == State.SATURATED:
+    change = f"{twice} would change it by {signed_percent(gain.value)}"
+    change += f" ({signed_percent(gain.low)} to {signed_percent(gain.high)})"
+    if verdict.state == Trend.SATURATED:
         if config.pilot:
             return f"Accuracy is forecast to be saturated: {change}. A full run would confirm it."
         if round(gain.high, 3) < 0:
             return f"Accuracy is saturated, and even falls with more data: {change}."
         return f"Accuracy is saturated: {change}, so collecting more would gain little."
-    if verdict.state == State.TOO_NOISY:
+    if verdict.state == Trend.TOO_NOISY:
         return (
             f"It is too noisy to tell whether accuracy is saturated: {change}. "
             f"{_what_would_settle_it(finding, config)}"
@@ -187,7 +175,7 @@ def _what_would_settle_it(finding: Finding, config: SufficiencyConfig) -> str:
             f"{percent(config.tolerance)}. {more_data} would settle it."
         )
     flags = f"--repeats={config.repeats * verdict.evidence_needed}"
-    if config.split == subsets.TEMPORAL:  # Every repeat validates on the same sessions.
+    if config.split == splits.TEMPORAL:  # Every repeat validates on the same sessions.
         share = max(config.validation_share, 0.5)
         share = min(share, math.ceil(100 * config.validation_share * verdict.evidence_needed) / 100)
         flags += f" and --validation_share={share:g}"
@@ -219,7 +207,7 @@ def warnings(finding: Finding, config: SufficiencyConfig) -> list[str]:
     found, curve = [], finding.curve
     label = curve.learner.label
     who = f"{label} in market {curve.market}"
-    settings = curve.learner.model.settings_from(config)
+    settings = curve.learner.settings
     if curve.learner.model.is_network and not (settings.converge and config.epochs is None):
         found.append(
             f"{label} stops after at most {settings.epochs} epochs, so less data also "

@@ -1,6 +1,6 @@
 """Paper A, section 4.2: whether another market's data helps a market, and which market's."""
 
-from recsys_jax.studies.markets.transfer import analyse, config, plan, present
+from recsys_jax.studies.markets.transfer import attempts, config, gains, present
 from recsys_jax.studies.study import Study
 
 STUDY = Study(
@@ -8,7 +8,7 @@ STUDY = Study(
     "Whether another market's data helps a market, and which market's.",
     config.TransferConfig,
     config.prepare,
-    plan.plan,
-    analyse.analyse,
+    attempts.measure,
+    gains.analyse,
     present.present,
 )

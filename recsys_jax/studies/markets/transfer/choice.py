@@ -1,26 +1,29 @@
 """Ranks and chooses a target's sources, before any is tried and without its validation sessions."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from recsys_jax.datasets.session_data import SessionData
-from recsys_jax.monitor import Monitor
-from recsys_jax.nextitem.splits import Split
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.monitor import UNMONITORED, Monitor
+from recsys_jax.nextitem.evaluation import Questions, evaluate
+from recsys_jax.nextitem.models import MODELS
+from recsys_jax.nextitem.protocol import FitInputs
+from recsys_jax.nextitem.splits import Split, random_split
+from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
-from recsys_jax.studies import catalogues
-from recsys_jax.studies.markets import centroid_network, similarity_measures
-from recsys_jax.studies.markets.similarity_measures import CENTROID, FREQUENCY, OVERLAP
-from recsys_jax.studies.markets.transfer import pooling
+from recsys_jax.studies.markets import inputs, measures
+from recsys_jax.studies.markets.measures import CENTROID, FREQUENCY, OVERLAP
 from recsys_jax.studies.markets.transfer.config import TransferConfig, sources_of
-from recsys_jax.studies.session_cells import Corpus
 
 SIMILAR_ABOVE, DISSIMILAR_BELOW = 0.85, 0.65
 PREDICTED_GAIN, SIZE = "predicted_gain", "size"
+FOLDS = 10
+ENOUGH_PREDICTIONS = 50_000  # No further fold is scored after these.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,24 +39,21 @@ class Partition:
 
     @classmethod
     def of(cls, data: SessionData, config: TransferConfig, repeat: int) -> "Partition":
-        splits = {
-            target: catalogues.split(data, target, config.validation_share, config.seed, repeat)
+        drawn = {
+            target: random_split(data, target, config.validation_share, config.seed, repeat)
             for target in config.target
         }
         usable = {
-            market: catalogues.shuffled(data, market, config.seed, repeat)
-            for market in data.markets
+            market: inputs.shuffled(data, market, config.seed, repeat) for market in data.markets
         }
-        return cls(
-            repeat, splits, usable | {name: split.training for name, split in splits.items()}
-        )
+        return cls(repeat, drawn, usable | {name: split.training for name, split in drawn.items()})
 
     def together(self, markets: Iterable[str]) -> np.ndarray:
         return np.concatenate([self.usable[market] for market in markets])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Choice:
+class SourceChoice:
     """For one target in one repeat. Another repeat has other training sessions, and its own."""
 
     target: str
@@ -85,9 +85,7 @@ class Choice:
         related = [source for source in ranked if self.scores[OVERLAP.name][source]] or ranked
         largest = sorted(size[source] for source in related)[-2:]
         least = min(len(self.partition.usable[self.target]), *largest) / 2
-        nearest = next(
-            s for s in related if size[s] >= min(least, similarity_measures.LARGE_ENOUGH)
-        )
+        nearest = next(s for s in related if size[s] >= min(least, measures.LARGE_ENOUGH))
         return [nearest, *[s for s in related if size[s] >= least and s != nearest][-1:]]
 
     @property
@@ -99,50 +97,104 @@ class Choice:
         return nearest > SIMILAR_ABOVE and farthest < DISSIMILAR_BELOW
 
 
-def choose(corpus: Corpus, config: TransferConfig, run: Run) -> list[Choice]:
+def choose(data: SessionData, config: TransferConfig, run: Run) -> list[SourceChoice]:
     """For each target, each repeat's."""
-    markets = corpus.data.markets
-    partitions = [Partition.of(corpus.data, config, repeat) for repeat in range(config.repeats)]
+    markets, fingerprint = data.markets, data.fingerprint()
+    partitions = [Partition.of(data, config, repeat) for repeat in range(config.repeats)]
     tables: Sequence[np.ndarray | None] = [None] * config.repeats
     if config.centroid:
         training = [partition.together(markets) for partition in partitions]
-        tables = centroid_network.embeddings(corpus, config, training, run)
+        tables = inputs.embeddings(data, config, training, run)
     run.say("Ranking the sources.")
     planned = [(target, partition) for target in config.target for partition in partitions]
     outcomes = run.compute(
-        [_cell(corpus, config, target, one, tables[one.repeat]) for target, one in planned]
+        [
+            _cell(data, fingerprint, config, target, one, tables[one.repeat])
+            for target, one in planned
+        ]
     )
     return [
-        Choice(target, partition, outcome["scores"])
+        SourceChoice(target, partition, outcome["scores"])
         for (target, partition), outcome in zip(planned, outcomes, strict=True)
     ]
 
 
 def _cell(
-    corpus: Corpus,
+    data: SessionData,
+    fingerprint: str,
     config: TransferConfig,
     target: str,
     partition: Partition,
     table: np.ndarray | None,
 ) -> Cell:
-    names = sources_of(target, config, corpus.data.markets)
+    names = [target, *sources_of(target, config, data.markets)]
+    usable = {name: partition.usable[name] for name in names}
     used = len(partition.splits[target].fraction(config.all_fractions[-1]))
+    identity = {"cell": "choice", "data": fingerprint, "markets": names, "k": config.k}
+    identity |= {"sessions": digest(*usable.values(), used), "embedding": digest(table)}
+    compute = functools.partial(_scores, data.sessions, usable, used, config.k, table)
+    return Cell(identity, compute, on_host=True)
 
-    def compute(monitor: Monitor) -> Outcome:
-        own, *sources = (
-            corpus.data.sessions.take(partition.usable[name]) for name in (target, *names)
-        )
-        scores = {PREDICTED_GAIN: pooling.predicted_gains(own, used, sources, config.k, monitor)}
-        # Without resamples, all sessions are cheap to count, and the overlap is then exact.
-        whole = [
-            dataclasses.replace(m, sample_size=len(corpus.data.sessions))
-            for m in similarity_measures.WITHOUT_TRAINING
-        ]
-        for measure in whole if table is None else [similarity_measures.centroid(table), *whole]:
-            scores[measure.name] = similarity_measures.similarities(measure, own, sources)
-        scores[SIZE] = np.array([len(source) for source in sources])
-        return {"scores": {m: dict(zip(names, v.tolist(), strict=True)) for m, v in scores.items()}}
 
-    identity = {"cell": "choice", "data": corpus.fingerprint, "sources": names, "k": config.k}
-    sessions = digest(*(partition.usable[name] for name in (target, *names)), used)
-    return Cell(identity | {"sessions": sessions, "embedding": digest(table)}, compute)
+def _scores(
+    sessions: Sessions,
+    usable: Mapping[str, np.ndarray],
+    used: int,
+    k: int,
+    table: np.ndarray | None,
+    monitor: Monitor,
+) -> Outcome:
+    """Each measure of each source. The first market of `usable` is the target."""
+    (_, *names), (own, *sources) = usable, map(sessions.take, usable.values())
+    scores = {PREDICTED_GAIN: predicted_gains(own, used, sources, k, monitor)}
+    # Without resamples, all sessions are cheap to count, and the overlap is then exact.
+    whole = [dataclasses.replace(m, sample_size=len(sessions)) for m in measures.WITHOUT_TRAINING]
+    for measure in whole if table is None else [measures.centroid(table), *whole]:
+        scores[measure.name] = measures.similarities(measure, own, sources)
+    scores[SIZE] = np.array([len(source) for source in sources])
+    return {"scores": {m: dict(zip(names, v.tolist(), strict=True)) for m, v in scores.items()}}
+
+
+def predicted_gains(
+    training: Sessions,
+    used: int,
+    sources: Sequence[Sessions],
+    k: int,
+    monitor: Monitor = UNMONITORED,
+) -> np.ndarray:
+    """For each source, the gain in top-k accuracy over the first `used` training sessions alone.
+
+    It cross-validates `markov_last` on pooled counts, within the target's training sessions. That
+    takes seconds, and weighs a source's size, range and habits together, in the unit that matters.
+    """
+    catalogue = np.unique(training.items)
+    # Items that the target does not sell are never asked about nor recommended: one id does.
+    training, *sources = (_renumbered(sessions, catalogue) for sessions in (training, *sources))
+    allowed = np.arange(len(catalogue) + 1) < len(catalogue)
+    folds = min(FOLDS, len(training))
+    fold_of = np.arange(len(training)) % folds
+    hits, predictions = np.zeros(1 + len(sources)), 0
+    for fold in range(folds):
+        held_out = training.take(np.flatnonzero(fold_of == fold))
+        own = training.take(np.flatnonzero(fold_of[:used] != fold))
+        for index, parts in enumerate([[own], *([own, source] for source in sources)]):
+            monitor.update((fold + index / len(hits)) / folds)
+            hits[index] += _hits(Sessions.concatenate(parts), held_out, allowed, k)
+        predictions += held_out.target_count
+        if predictions >= ENOUGH_PREDICTIONS:
+            break
+    return (hits[1:] - hits[0]) / predictions
+
+
+def _renumbered(sessions: Sessions, catalogue: np.ndarray) -> Sessions:
+    number = np.full(max(catalogue[-1], sessions.items.max()) + 1, len(catalogue), np.int32)
+    number[catalogue] = np.arange(len(catalogue))
+    return Sessions(number[sessions.items], sessions.offsets)
+
+
+def _hits(counted: Sessions, held_out: Sessions, allowed: np.ndarray, k: int) -> int:
+    if not len(counted):
+        return 0
+    scorer = MODELS["markov_last"].fit(FitInputs(sessions=counted, catalogue_size=len(allowed)))
+    ranks = evaluate(scorer, Questions.of(held_out), allowed.astype(int), [k]).ranks
+    return int(np.isfinite(ranks).sum())

@@ -5,21 +5,30 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, market_key, match_markets
 from recsys_jax.errors import InputError, listed
 from recsys_jax.nextitem import splits
+from recsys_jax.nextitem.metrics import METRICS
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.protocol import Model, Size
+from recsys_jax.nextitem.protocol import Model
 from recsys_jax.options import option
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.studies import catalogues, session_cells, session_inputs
-from recsys_jax.studies.markets import centroid_network
+from recsys_jax.studies import session_inputs
+from recsys_jax.studies.markets import inputs
 from recsys_jax.studies.session_inputs import EvaluationConfig
 from recsys_jax.studies.study import Inputs
 
 STRATEGIES = OWN, SOURCE_ONLY, POOLED, FINE_TUNED = "own", "source_only", "pooled", "fine_tuned"
 BORROWING = (POOLED, FINE_TUNED)
 LEAST_VALIDATION_SESSIONS = 20
+COLUMNS = (
+    *((name, pa.string()) for name in ("target", "source", "strategy", "model")),
+    *(("repeat", pa.int64()), ("fraction", pa.float64()), ("sessions", pa.int64())),
+    *((name, pa.float64()) for name in (*METRICS, "gain", "gain_low", "gain_high")),
+    *(("source_sessions", pa.int64()), ("status", pa.string())),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,6 +88,7 @@ def sources_of(target: str, config: TransferConfig, markets: Sequence[str]) -> l
 def prepare(
     config: TransferConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> Inputs[TransferConfig, SessionData]:
+    config.require_free(COLUMNS)
     data = session_inputs.real_sessions(config, sources, reading)
     known = data.markets if data else session_inputs.SIMULATED_MARKETS
     every_target = ALL_MARKETS in map(market_key, config.target)
@@ -86,25 +96,22 @@ def prepare(
     involved = {*config.target, *(config.sources or known)}
     markets = [market for market in known if market in involved]
     if data is None:
-        config, data = session_inputs.simulate(
-            config, markets, lambda scale: estimated_seconds(config, markets, scale), reading
-        )
+        config, data = session_inputs.simulate(config, markets, reading)
     data = data.only(markets)
     if every_target:
         config, data = _without_small_targets(config, data)
     for target in config.target:
         _require_sessions(config, data, target)
         data = _with_checked_catalogues(config, data, target)
-    size = catalogues.size(data)
-    learners = session_cells.learners_of(config.models, (), size.items)
-    for learner in learners + [centroid_network.learner(size.items)] * bool(config.centroid):
-        session_cells.require_memory(learner, size, config)
+    session_inputs.require_memory(config, config.models, data)
+    if config.centroid:
+        session_inputs.require_memory(config, [inputs.CENTROID_MODEL], data)
     label = f"{session_inputs.label(data)} {config.target[0]}"
     return Inputs(config, data, data.fingerprint(), label)
 
 
 def _with_defaults(config: TransferConfig, known: Sequence[str], simulated: bool) -> TransferConfig:
-    catalogues.require_several(known)
+    inputs.require_several(known)
     if not config.target and not simulated:
         raise InputError(f"Choose the market that borrows data with --target: {listed(known)}.")
     config = dataclasses.replace(
@@ -118,7 +125,7 @@ def _with_defaults(config: TransferConfig, known: Sequence[str], simulated: bool
             f"--sources names only {config.sources[0]}, which cannot borrow from itself. Name "
             f"another market: {listed(sources_of(config.sources[0], TransferConfig(), known))}."
         )
-    models = [learner.model for learner in session_cells.learners_of(config.models, (), 0)]
+    models = session_inputs.models_of(config.models)
     if {*config.strategies} - {OWN} == {FINE_TUNED} and not any(map(can_fine_tune, models)):
         raise InputError(
             "fine_tuned has a meaning only for networks, and --models has none. Add one, such as "
@@ -142,7 +149,7 @@ def _without_small_targets(
     counts = {target: _validation_sessions(config, data, target) for target in config.target}
     kept = [target for target, count in counts.items() if count >= LEAST_VALIDATION_SESSIONS]
     if small := [target for target in counts if target not in kept]:
-        data = catalogues.warned(
+        data = session_inputs.warned(
             data,
             f"These markets have fewer than {LEAST_VALIDATION_SESSIONS} validation sessions (see "
             f"--validation_share), so they are sources only: {listed(small)}.",
@@ -166,38 +173,12 @@ def _require_sessions(config: TransferConfig, data: SessionData, target: str) ->
 
 
 def _with_checked_catalogues(config: TransferConfig, data: SessionData, target: str) -> SessionData:
-    sold = catalogues.item_counts(data, target) > 0
+    sold = data.item_counts(target) > 0
     sources = sources_of(target, config, data.markets)
-    apart = [s for s in sources if not catalogues.item_counts(data, s)[sold].any()]
+    apart = [s for s in sources if not data.item_counts(s)[sold].any()]
     if not apart:
         return data
     text = f"{target} has no item in common with {listed(apart)}, so there is nothing to borrow"
     if apart == sources:
-        raise InputError(f"{text}. {catalogues.SAME_IDS}")
-    return catalogues.warned(data, f"{text} from there.")
-
-
-def estimated_seconds(config: TransferConfig, markets: Sequence[str], scale: float) -> float:
-    """On simulated markets. Sources that are yet to be chosen count as three of average size."""
-    whole = centroid_network.simulated_size(markets, scale)
-    seconds = centroid_network.estimated_seconds(config, whole) if config.centroid else 0.0
-    for target in config.target:
-        sources = sources_of(target, config, markets)
-        own, others = (
-            centroid_network.simulated_size(some, scale).sessions for some in ([target], sources)
-        )
-        alone, tried = (len(sources),) * 2 if config.sources else (2, 3)
-        together = len(sources) > 1
-        borrowed, mixes = others * (tried / len(sources) + together), tried + together
-        for learner in session_cells.learners_of(config.models, (), whole.items):
-            curve, source_only, pooled, tuned = (
-                config.fractions_for(strategy, learner.model)
-                for strategy in (OWN, SOURCE_ONLY, POOLED, FINE_TUNED)
-            )
-            sessions = own * (sum(curve) + alone * sum(source_only) + mixes * sum(pooled + tuned))
-            sessions += borrowed * (len(pooled) + bool(tuned))
-            size = Size(
-                round(sessions), round(sessions * whole.targets / whole.sessions), whole.items
-            )
-            seconds += learner.demand(size, config).seconds
-    return config.repeats * seconds
+        raise InputError(f"{text}. {inputs.SAME_IDS}")
+    return session_inputs.warned(data, f"{text} from there.")

@@ -1,16 +1,23 @@
 """Gains over the target's own model, with paired intervals, and how well they were foreseen."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from recsys_jax.datasets.session_data import market_key
-from recsys_jax.seeds import generator
-from recsys_jax.studies import resampling
-from recsys_jax.studies.markets.transfer.choice import Choice
-from recsys_jax.studies.markets.transfer.config import BORROWING, OWN, SOURCE_ONLY
-from recsys_jax.studies.markets.transfer.plan import Attempt, Treatment
+from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.studies import intervals, session_inputs
+from recsys_jax.studies.fits import FitResult, Ranks
+from recsys_jax.studies.markets.transfer.attempts import Attempt, Results, Treatment
+from recsys_jax.studies.markets.transfer.choice import SourceChoice
+from recsys_jax.studies.markets.transfer.config import (
+    BORROWING,
+    COLUMNS,
+    OWN,
+    SOURCE_ONLY,
+    TransferConfig,
+)
+from recsys_jax.studies.study import Analysis
 
 SOURCES_TO_JUDGE_BY = 3
 NEGLIGIBLE = 0.001
@@ -38,48 +45,24 @@ class Gain(NamedTuple):
 Gains = Mapping[Treatment, Gain]
 
 
-def paired_gains(attempts: Sequence[Attempt], seed: int) -> dict[Treatment, Gain]:
+def paired_gains(results: Results) -> dict[Treatment, Gain]:
     """Of each treatment but `own`. An attempt counts if neither it nor its baseline diverged."""
-    scored = {(a.treatment, a.trial.repeat): a for a in attempts if "hits" in a.outcome}
-    pairs: dict[Treatment, list[tuple[Attempt, Attempt]]] = {}
-    for (treatment, repeat), attempt in scored.items():
-        if treatment.strategy != OWN and (own := scored.get((treatment.baseline, repeat))):
-            pairs.setdefault(treatment, []).append((attempt, own))
-    # Treatments that were tried in the same repeats share their sessions, and so their resamples.
-    batches: dict[tuple[Any, ...], list[Treatment]] = {}
-    for treatment, tried in pairs.items():
-        batches.setdefault((treatment.target, *(a.trial.repeat for a, _ in tried)), []).append(
-            treatment
-        )
-    found: dict[Treatment, Gain] = {}
-    for treatments in batches.values():
-        rng = generator("gains", seed, market_key(treatments[0].target))
-        found.update(zip(treatments, _gains([pairs[s] for s in treatments], rng), strict=True))
-    return {treatment: found[treatment] for treatment in pairs}
-
-
-def _gains(
-    batch: Sequence[Sequence[tuple[Attempt, Attempt]]], rng: np.random.Generator
-) -> Iterator[Gain]:
-    """A session that several repeats validate on is one session, and is resampled as one."""
-    tried = [attempt.trial for attempt, _ in batch[0]]
-    validation = np.concatenate([trial.validation for trial in tried])
-    session = np.unique(validation, return_inverse=True)[1]
-    targets = np.bincount(session, tried[0].corpus.data.sessions.lengths[validation] - 1)
-
-    def hits(attempts: Sequence[Attempt]) -> np.ndarray:
-        return np.bincount(session, np.concatenate([a.outcome["hits"] for a in attempts]))
-
-    own = np.array([hits([baseline for _, baseline in pairs]) for pairs in batch])
-    gained = np.array([hits([attempt for attempt, _ in pairs]) for pairs in batch]) - own
-    intervals = resampling.interval(resampling.resampled_accuracies(gained, targets, rng)).T
-    for pairs, before, more, ends in zip(batch, own, gained, intervals, strict=True):
-        shares = np.array([before.sum(), (before + more).sum(), more.sum()]) / targets.sum()
-        yield Gain(len(pairs), pairs[0][0].sessions, *shares.tolist(), *ends.tolist())
+    ranks = {(a.treatment, a.task.repeat): r.ranks() for a, r in results.items() if not r.diverged}
+    sessions = {attempt.treatment: attempt.sessions for attempt in reversed(list(results))}
+    pairs: dict[Treatment, list[tuple[Ranks, Ranks]]] = {}
+    for (treatment, repeat), tried in ranks.items():
+        if treatment.strategy != OWN and (own := ranks.get((treatment.baseline, repeat))):
+            pairs.setdefault(treatment, []).append((tried, own))
+    found = {}
+    for treatment, some in pairs.items():
+        accuracy, before = (intervals.mean(side).value for side in zip(*some, strict=True))
+        gain = intervals.difference(some)
+        found[treatment] = Gain(len(some), sessions[treatment], before, accuracy, *gain)
+    return found
 
 
 def judge_measures(
-    choices: Sequence[Choice], by_repeat: Sequence[Gains], model: str, fraction: float
+    choices: Sequence[SourceChoice], by_repeat: Sequence[Gains], model: str, fraction: float
 ) -> list[dict[str, Any]]:
     """Each measure against one target's measured gains, averaged over its repeats' `choices`.
 
@@ -105,7 +88,9 @@ def judge_measures(
     return []
 
 
-def _judged(choice: Choice, measure: str, gains: Mapping[str, float]) -> tuple[str, float, float]:
+def _judged(
+    choice: SourceChoice, measure: str, gains: Mapping[str, float]
+) -> tuple[str, float, float]:
     from scipy import stats
 
     first = next(source for source in choice.ranked_by(measure) if source in gains)
@@ -122,4 +107,77 @@ def _averaged(repeats: Sequence[tuple[str, float, float]]) -> dict[str, Any]:
         "rank_correlation": float(np.mean(defined)) if defined else None,
         "first_choice": " or ".join(dict.fromkeys(firsts)),
         "accuracy_lost": float(np.mean(losses)),
+    }
+
+
+class Transferred(NamedTuple):
+    choices: list[SourceChoice]  # For each target, each repeat's.
+    results: Results
+    gains: Gains  # Over all the repeats.
+    first_gains: Gains  # In the first repeat.
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(attempt.treatment.model for attempt in self.results))
+
+
+def analyse(config: TransferConfig, data: SessionData, results: Results) -> Analysis[Transferred]:
+    choices = list(dict.fromkeys(attempt.choice for attempt in results))
+    by_repeat = [
+        paired_gains({a: result for a, result in results.items() if a.task.repeat == repeat})
+        for repeat in range(config.repeats)
+    ]
+    gains = paired_gains(results) if config.repeats > 1 else by_repeat[0]
+    found, firsts = Transferred(choices, results, gains, by_repeat[0]), choices[:: config.repeats]
+    judged = [
+        row
+        for target in config.target
+        for model in found.models
+        for row in judge_measures(
+            [c for c in choices if c.target == target], by_repeat, model, config.all_fractions[-1]
+        )
+    ]
+    summary = {
+        "data": data.summary(),
+        "scale": config.scale,
+        "ranking": firsts[0].ranking,
+        "rankings": {first.target: first.ranking for first in firsts},
+        "choices": [_described(choice) for choice in choices],
+        "gains": [s._asdict() | g._asdict() | {"verdict": g.verdict} for s, g in gains.items()],
+        "measures": judged,
+    }
+    wanted = config.all_fractions if OWN in config.strategies else ()
+    shown = [a for a in results if a.treatment.strategy != OWN or a.treatment.fraction in wanted]
+    rows = [_row(a, results[a], by_repeat[a.task.repeat]) for a in shown]
+    ranks = [None if results[a].diverged else results[a].ranks() for a in shown]
+    table = session_inputs.results_table(rows, COLUMNS, config)
+    return Analysis(table, summary, found, ranks=ranks)
+
+
+def _row(attempt: Attempt, result: FitResult, gains: Gains) -> dict[str, Any]:
+    row = attempt.treatment._asdict() | result.metrics()
+    row |= {"repeat": attempt.task.repeat, "sessions": attempt.sessions}
+    row |= {"source_sessions": len(attempt.borrowed)}
+    if gain := gains.get(attempt.treatment):
+        row |= {"gain": gain.gain, "gain_low": gain.low, "gain_high": gain.high}
+    return row | {"status": "diverged" if result.diverged else "ok"}
+
+
+def source_rows(choice: SourceChoice) -> list[dict[str, Any]]:
+    return [
+        {"source": source} | {name: score[source] for name, score in choice.scores.items()}
+        for source in choice.ranking
+    ]
+
+
+def _described(choice: SourceChoice) -> dict[str, Any]:
+    similar, *dissimilar = choice.pair
+    return {
+        "target": choice.target,
+        "repeat": choice.partition.repeat,
+        "sources": source_rows(choice),
+        "similar": similar,
+        "dissimilar": next(iter(dissimilar), None),
+        "chosen_by": choice.measure,
+        "thresholds_met": choice.thresholds_met,
     }

@@ -1,39 +1,43 @@
-"""The gains in tables and words. `figures` has the figures."""
+"""The gains in tables and words, and as Figure 7 of Paper A."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from recsys_jax.datasets.session_data import SessionData
-from recsys_jax.report.result import Presentation, Table
+from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
+from recsys_jax.report.wording import percent, with_interval
 from recsys_jax.studies import learning_curves
-from recsys_jax.studies.markets import similarity_measures
-from recsys_jax.studies.markets.transfer import figures
-from recsys_jax.studies.markets.transfer.analyse import Findings, source_rows
-from recsys_jax.studies.markets.transfer.choice import PREDICTED_GAIN, SIZE, Choice
+from recsys_jax.studies.markets import measures
+from recsys_jax.studies.markets.transfer.attempts import Attempt, Results, Treatment, name_of_all
+from recsys_jax.studies.markets.transfer.choice import PREDICTED_GAIN, SIZE, SourceChoice
 from recsys_jax.studies.markets.transfer.config import (
     BORROWING,
     FINE_TUNED,
+    OWN,
     SOURCE_ONLY,
     TransferConfig,
 )
-from recsys_jax.studies.markets.transfer.gains import Gain, Gains
-from recsys_jax.studies.markets.transfer.plan import Attempt, Treatment, name_of_all
+from recsys_jax.studies.markets.transfer.gains import Gain, Gains, Transferred, source_rows
 from recsys_jax.studies.study import Analysis
 
+_MOST_SOURCES = 6
+_ROLES = ("similar", "dissimilar")
 _NOTES = (
     "predicted_gain is what pooling the whole source adds to markov_last, cross-validated within "
     "the target's training sessions. size is the source's number of sessions.",
-    "A gain is over the same model on the target's own sessions. Its 95% interval is paired, from "
-    "resampling validation sessions, and leaves out the luck of a network's training.",
+    "A gain is over the same model on the target's own sessions. Its 95% interval is paired. It "
+    "allows for the draw of validation sessions, and with --repeats for the luck of training too.",
     "Where many sources are tried, the best gain is a little flattered by having been picked, and "
     "one in twenty that make no difference seems to help or hurt.",
 )
 
 
 def present(
-    config: TransferConfig, data: SessionData, analysis: Analysis[Findings]
+    config: TransferConfig, data: SessionData, analysis: Analysis[Transferred]
 ) -> Presentation:
-    (choices, attempts, gains, first_gains), models = analysis.findings, analysis.findings.models
+    (choices, results, gains, first_gains), models = analysis.findings, analysis.findings.models
     largest, firsts = _at_largest_fractions(gains), choices[:: config.repeats]
     answer, tables = [], []
     for first in firsts:
@@ -43,8 +47,8 @@ def present(
         for model in models:
             answer += _papers_test(first, model, first_gains, config.repeats)
             answer += _practical_test(first.target, model, largest, name_of_all(data.markets))
-    notes = [note for name, note in similarity_measures.NOTES.items() if name in firsts[0].scores]
-    tuned = {a.treatment.model for a in attempts if a.treatment.strategy == FINE_TUNED}
+    notes = [note for name, note in measures.NOTES.items() if name in firsts[0].scores]
+    tuned = {a.treatment.model for a in results if a.treatment.strategy == FINE_TUNED}
     if FINE_TUNED in config.strategies and (untuned := [m for m in models if m not in tuned]):
         notes.append(f"fine_tuned has a meaning only for networks, not for {', '.join(untuned)}.")
     return Presentation(
@@ -52,9 +56,11 @@ def present(
         answer=answer,
         data=[data.summary()],
         tables=tables,
-        figures=list(figures.figures(config, choices, attempts, gains)),
+        figures=list(_figures(config, choices, results, gains)),
         notes=[learning_curves.metric_notes(config.k)[0], *notes, *_NOTES],
-        warnings=[_divergence(attempt) for attempt in attempts if "diverged" in attempt.outcome],
+        warnings=[
+            _divergence(one, result.diverged) for one, result in results.items() if result.diverged
+        ],
     )
 
 
@@ -64,13 +70,13 @@ def _at_largest_fractions(gains: Gains) -> dict[Treatment, Gain]:
 
 
 def _tables(
-    config: TransferConfig, choice: Choice, gains: Gains, judged: Sequence[dict[str, Any]]
+    config: TransferConfig, choice: SourceChoice, gains: Gains, judged: Sequence[dict[str, Any]]
 ) -> list[Table]:
     target, several = choice.target, config.repeats > 1
     measured = [
         {"model": treatment.model, "strategy": treatment.strategy, "source": treatment.source}
         | ({"repeats": gain.repeats} if several else {})
-        | {"fraction": f"{100 * treatment.fraction:.3g}%", "sessions": gain.sessions}
+        | {"fraction": percent(treatment.fraction), "sessions": gain.sessions}
         | {"own": gain.own_accuracy, "accuracy": gain.accuracy, "gain": _signed(gain)}
         | {"verdict": gain.verdict}
         for treatment, gain in gains.items()
@@ -90,14 +96,13 @@ def _tables(
 
 
 def _signed(gain: Gain) -> str:
-    return f"{gain.gain:+z.3f} ({gain.low:+z.3f} to {gain.high:+z.3f})"
+    return with_interval(gain.gain, gain.low, gain.high, "+z.3f")
 
 
-def _advice(choice: Choice) -> str:
+def _advice(choice: SourceChoice) -> str:
     first = choice.ranking[0]
     gain, overlap, size = (
-        choice.scores[name][first]
-        for name in (PREDICTED_GAIN, similarity_measures.OVERLAP.name, SIZE)
+        choice.scores[name][first] for name in (PREDICTED_GAIN, measures.OVERLAP.name, SIZE)
     )
     text = (
         f"For {choice.target}, {first} ranks first, with {size:,} sessions, {overlap:.0%} of the "
@@ -106,7 +111,7 @@ def _advice(choice: Choice) -> str:
     return text if round(gain, 3) > 0 else f"{text} So no source is expected to help."
 
 
-def _papers_test(choice: Choice, model: str, gains: Gains, repeats: int) -> Iterator[str]:
+def _papers_test(choice: SourceChoice, model: str, gains: Gains, repeats: int) -> Iterator[str]:
     """At the largest size that both the similar and the dissimilar source can fill."""
     if len(choice.pair) < 2:
         return
@@ -155,10 +160,101 @@ def _practical_test(target: str, model: str, gains: Gains, everyone: str) -> Ite
         yield f"Borrowing hurts {model} in {target}: {'; '.join(hurting)}."
 
 
-def _divergence(attempt: Attempt) -> str:
+def _divergence(attempt: Attempt, why: str) -> str:
     target, source, strategy, model, fraction = attempt.treatment
     return (
         f"{model} diverged for {target} ({strategy}, source {source}) at fraction {fraction:g}, "
-        f"repeat {attempt.trial.repeat}: {attempt.outcome['diverged']}. Try a lower "
+        f"repeat {attempt.task.repeat}: {why}. Try a lower "
         "--learning_rate."
     )
+
+
+def _figures(
+    config: TransferConfig, choices: Sequence[SourceChoice], results: Results, gains: Gains
+) -> Iterator[Figure]:
+    models = list(dict.fromkeys(attempt.treatment.model for attempt in results))
+    of_target = {target: [c for c in choices if c.target == target] for target in config.target}
+    panels = [(of_target[target], model) for model in models for target in config.target]
+    columns = min(3, len(config.target) if len(config.target) > 1 else len(models))
+    band = " Bands span the repeats." if config.repeats > 1 else ""
+    many = len(config.sources) > _MOST_SOURCES
+    yield Figure(
+        "figure7_transfer",
+        "Accuracy on the target's validation sessions, trained on its own sessions or on as many "
+        f"of a source's (Paper A, Figure 7).{band}"
+        + f" The {_MOST_SOURCES} first-ranked sources are shown."
+        * many,
+        [_equal_sizes(config, repeats, model, results) for repeats, model in panels],
+        columns,
+    )
+    drawn = (_borrowing(config, repeats[0], model, gains) for repeats, model in panels)
+    if with_curves := [panel for panel in drawn if any(len(s.x) > 1 for s in panel.series)]:
+        yield Figure(
+            "borrowing",
+            "The gain from the whole of the first-ranked source, and of all sources, against the "
+            "target's own amount of data. Bands are paired 95% intervals.",
+            with_curves,
+            columns,
+        )
+
+
+def _equal_sizes(
+    config: TransferConfig, repeats: Sequence[SourceChoice], model: str, results: Results
+) -> Curves:
+    """Chosen sources go by their roles, since each repeat chooses anew."""
+    target = repeats[0].target
+    title = f"{target}, {model}"
+    if config.sources:
+        shown = repeats[0].ranking[:_MOST_SOURCES]
+        labels = [{source: f"{source} alone" for source in shown}] * len(repeats)
+    else:
+        roles = [f"{role} source alone" for role in _ROLES]
+        labels = [dict(zip(choice.pair, roles, strict=False)) for choice in repeats]
+        if SOURCE_ONLY in config.strategies:
+            names = (dict.fromkeys(one) for one in zip(*(c.pair for c in repeats), strict=False))
+            named = (
+                f"{role}: {' or '.join(one)}" for role, one in zip(_ROLES, names, strict=False)
+            )
+            title += f" ({'; '.join(named)})"
+    points: dict[str, dict[int, list[float]]] = {}
+    for attempt, result in results.items():
+        treatment = attempt.treatment
+        wanted = (treatment.target, treatment.model) == (target, model)
+        if not wanted or treatment.strategy in BORROWING:
+            continue
+        source = labels[attempt.task.repeat].get(treatment.source)
+        label = "the target's own" if treatment.strategy == OWN else source
+        if label and not result.diverged:
+            at_size = points.setdefault(label, {}).setdefault(attempt.sessions, [])
+            at_size.append(result.metrics()["accuracy"])
+    series = [_curve(label, by_size, config.repeats > 1) for label, by_size in points.items()]
+    return Curves(
+        title, "Training sessions", learning_curves.axis_label("accuracy", config.k), series
+    )
+
+
+def _curve(label: str, by_size: dict[int, list[float]], band: bool) -> Series:
+    sizes = sorted(by_size)
+    mean, low, high = ([float(f(by_size[size])) for size in sizes] for f in (np.mean, min, max))
+    return Series(label, sizes, mean, low, high) if band else Series(label, sizes, mean)
+
+
+def _borrowing(config: TransferConfig, choice: SourceChoice, model: str, gains: Gains) -> Curves:
+    target, first = choice.target, choice.ranking[0]
+    labels = {
+        first: "first-ranked source",
+        name_of_all(list(choice.partition.usable)): "all sources",
+    }
+    points: dict[str, list[tuple[float, ...]]] = {}
+    for treatment, gain in gains.items():
+        wanted = treatment.strategy in BORROWING and treatment.source in labels
+        if wanted and (treatment.target, treatment.model) == (target, model):
+            own = len(choice.partition.splits[target].fraction(treatment.fraction))
+            label = f"{treatment.strategy}, {labels[treatment.source]}"
+            points.setdefault(label, []).append((own, gain.gain, gain.low, gain.high))
+    series = []
+    for label, some in points.items():
+        sizes, middle, low, high = zip(*some, strict=True)
+        series.append(Series(label, sizes, middle, low, high))
+    title = f"{target}, {model} (first-ranked: {first})"
+    return Curves(title, "The target's own sessions", f"Gain in top-{config.k} accuracy", series)

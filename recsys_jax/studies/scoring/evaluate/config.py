@@ -1,23 +1,29 @@
-"""The settings of `evaluate`."""
+"""The settings of `evaluate`, and the combinations that its --grid means for a model."""
 
+import contextlib
 import dataclasses
+import itertools
+import math
 import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
-from recsys_jax.nextitem.settings import LOSSES
-from recsys_jax.options import option
-from recsys_jax.studies import session_cells, session_inputs
-from recsys_jax.studies.scoring.evaluate import grid
+from recsys_jax.nextitem.settings import LOSSES, ModelSettings
+from recsys_jax.options import Shape, option, shapes
+from recsys_jax.studies import session_inputs
 
 USUAL_MODELS = ("counts", "markov_last", "popularity")
+MOST_TRIALS = 256
+_EXAMPLE = "--grid=window=4,8 --grid=fading=0.6,0.9"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EvaluateConfig(session_inputs.SessionConfig):
+class EvaluateConfig(session_inputs.ScoringConfig):
     """The settings of `evaluate`."""
 
     market: tuple[str, ...] = option(
@@ -29,7 +35,7 @@ class EvaluateConfig(session_inputs.SessionConfig):
         choices=MODELS,
     )
     losses: tuple[str, ...] = option(
-        (), f"Each network is trained with each loss. {session_cells.DEFAULT_LOSS}", choices=LOSSES
+        (), f"Each network is trained with each loss. {session_inputs.DEFAULT_LOSS}", choices=LOSSES
     )
     model_dir: str | None = option(
         None,
@@ -58,12 +64,12 @@ class EvaluateConfig(session_inputs.SessionConfig):
     )
     grid: tuple[str, ...] = option(
         (),
-        f"Settings to tune on a slice of the training data, as in {grid.EXAMPLE}. Every "
+        f"Settings to tune on a slice of the training data, as in {_EXAMPLE}. Every "
         "combination is tried, and the best at the largest --k is fitted.",
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "grid", grid.normalised(self.grid))
+        object.__setattr__(self, "grid", _normalised(self.grid))
         for name in ("model_dir", "test_data"):
             if isinstance(path := getattr(self, name), os.PathLike):
                 object.__setattr__(self, name, os.fspath(path))
@@ -72,3 +78,77 @@ class EvaluateConfig(session_inputs.SessionConfig):
             raise InputError(
                 "--split holds out a part of --data, so it cannot go with --test_data."
             )
+
+
+def _normalised(given: Any) -> tuple[str, ...]:
+    """One text `name=a,b` for each setting, from a mapping or from texts that a list flag split."""
+
+    def several(values: Any) -> list[str]:
+        lone = isinstance(values, str) or not isinstance(values, Iterable)
+        return [str(value) for value in ([values] if lone else values)]
+
+    if isinstance(given, Mapping):
+        given = [f"{name}={','.join(several(values))}" for name, values in given.items()]
+    text = ",".join(several(given))
+    before, *parts = re.split(r"(?:^|[\s,;])\s*([a-z_]+)\s*[=:]", text)
+    values: dict[str, list[str]] = {}
+    for name, rest in zip(parts[::2], parts[1::2], strict=True):
+        values.setdefault(name, []).extend(re.findall(r"[^\s,;|]+", rest))
+    if before.strip() or not all(values.values()):
+        raise InputError(f"--grid takes settings with values, as in {_EXAMPLE}, not {text!r}.")
+    return tuple(f"{name}={','.join(some)}" for name, some in values.items())
+
+
+def check_grid(config: EvaluateConfig) -> None:
+    grid, models = config.grid, session_inputs.models_of(config.models)
+    known = [name for model in models for name in _settings(model)]
+    for name in (text.partition("=")[0] for text in grid):
+        if name not in known:
+            cure = f"Theirs are: {', '.join(dict.fromkeys(known))}." if known else "They have none."
+            raise InputError(f"--grid names {name!r}, which is no setting of the --models. {cure}")
+    for model in models:
+        for settings in combinations(grid, model):
+            try:
+                with_settings(settings, model, config)
+            except InputError as error:
+                raise InputError(f"In --grid, {str(error).removeprefix('--')}") from None
+
+
+def combinations(grid: Sequence[str], model: Model) -> list[dict[str, Any]]:
+    """Of the settings that this model has. If it has none of them, there is no combination."""
+    own, values = _settings(model), {}
+    for name, _, texts in (text.partition("=") for text in grid):
+        if name in own:
+            values[name] = list(dict.fromkeys(_value(own[name], t) for t in texts.split(",")))
+    if (count := math.prod(map(len, values.values()))) > MOST_TRIALS:
+        raise InputError(
+            f"--grid has {count:,} combinations for {model.name}, and the most is {MOST_TRIALS}. "
+            "Give fewer values."
+        )
+    found = itertools.product(*values.values()) if values else ()
+    return [dict(zip(values, combination, strict=True)) for combination in found]
+
+
+def with_settings(
+    settings: Mapping[str, Any], model: Model, config: EvaluateConfig
+) -> tuple[Model, EvaluateConfig]:
+    shared = {name: v for name, v in settings.items() if name in shapes(ModelSettings)}
+    if own := {name: value for name, value in settings.items() if name not in shared}:
+        assert model.config
+        model = dataclasses.replace(model, config=dataclasses.replace(model.config, **own))
+    return model, dataclasses.replace(config, **shared)
+
+
+def _settings(model: Model) -> dict[str, Shape]:
+    own = shapes(type(model.config)) if model.config else {}
+    shared = shapes(ModelSettings) if model.is_network else {}
+    return own | {name: shape for name, shape in shared.items() if name not in model.ignores}
+
+
+def _value(shape: Shape, text: str) -> Any:
+    """Text that does not fit stays text, for the config to refuse."""
+    if shape.element is bool:
+        return {"true": True, "false": False}.get(text.lower(), text)
+    with contextlib.suppress(ValueError):
+        return shape.element(text)
+    return text

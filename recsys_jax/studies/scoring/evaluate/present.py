@@ -6,10 +6,12 @@ from typing import Any
 from recsys_jax.datasets.checks import FEW_VALIDATION_SESSIONS
 from recsys_jax.datasets.session_data import ALL_MARKETS
 from recsys_jax.nextitem import splits
+from recsys_jax.nextitem.metrics import GAINS
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
-from recsys_jax.studies.scoring.evaluate.analyse import GAINS, METRICS, Answered, Row
+from recsys_jax.report.wording import with_interval
 from recsys_jax.studies.scoring.evaluate.config import EvaluateConfig
-from recsys_jax.studies.scoring.evaluate.exams import Material
+from recsys_jax.studies.scoring.evaluate.material import FIGURES, Material
+from recsys_jax.studies.scoring.evaluate.scores import Answered, Row
 from recsys_jax.studies.session_inputs import in_market
 from recsys_jax.studies.study import Analysis
 
@@ -35,14 +37,14 @@ def present(
         title="How well each model predicts the next item",
         answer=[text for name, rows in markets.items() for text in _findings(config, name, rows)],
         data=[data.summary() for data in (material.data, material.test) if data],
-        tables=[table for name, rows in markets.items() for table in _tables(name, rows)],
+        tables=[table for name, rows in markets.items() for table in _tables(config, name, rows)],
         figures=[_figure({name: rows["means"] for name, rows in markets.items()})],
         notes=list(_notes(config, material)),
         warnings=[
-            f"{entry.label} diverged in {entry.exam.market}, repeat {entry.exam.repeat}"
+            f"{entry.label} diverged in {entry.division.market}, repeat {entry.division.repeat}"
             f"{f', with {_settings(entry.settings)}' if entry.settings else ''}: "
-            f"{outcome['diverged']}. Try a lower --learning_rate."
-            for entry, outcome in analysis.findings
+            f"{result.diverged}. Try a lower --learning_rate."
+            for entry, result in analysis.findings
         ],
     )
 
@@ -66,15 +68,13 @@ def _findings(config: EvaluateConfig, market: str, rows: Mapping[str, list[Row]]
 
 def _lead(best: Row, second: Row, differences: Sequence[Row]) -> str:
     for row in differences:
-        if row["k"] == best["k"] and {row["model"], row["other"]} == {
-            best["label"],
-            second["label"],
-        }:
+        both = {row["model"], row["other"]} == {best["label"], second["label"]}
+        if both and row["k"] == best["k"]:
             if best["sessions"] < FEW_VALIDATION_SESSIONS:
                 return f" The sessions are too few to tell it from {second['label']}."
             sign = 1 if row["model"] == best["label"] else -1
             low, high = sorted(sign * row[f"accuracy_{end}"] for end in ("low", "high"))
-            lead = f"{sign * row['accuracy']:z.4f} ({low:z.4f} to {high:z.4f})"
+            lead = with_interval(sign * row["accuracy"], low, high, "z.4f")
             if round(low, 4) > 0:
                 return f" It leads the next, {second['label']}, by {lead}."
             return f" It cannot be told from {second['label']}: the difference is {lead}."
@@ -85,14 +85,14 @@ def _ranged(row: Row, name: str, digits: int = 4) -> str | None:
     value, low, high = (row.get(name + end) for end in ("", "_low", "_high"))
     if value is None or low is None:
         return None if value is None else f"{value:z.{digits}f}"
-    return f"{value:z.{digits}f} ({low:z.{digits}f} to {high:z.{digits}f})"
+    return with_interval(value, low, high, f"z.{digits}f")
 
 
 def _settings(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in settings.items())
 
 
-def _tables(market: str, rows: Mapping[str, list[Row]]) -> Iterator[Table]:
+def _tables(config: EvaluateConfig, market: str, rows: Mapping[str, list[Row]]) -> Iterator[Table]:
     where = "" if market == ALL_MARKETS else f", in {market}"
     trials = [
         {"model": row["label"], "repeat": row["repeat"], "settings": _settings(row["settings"])}
@@ -102,7 +102,8 @@ def _tables(market: str, rows: Mapping[str, list[Row]]) -> Iterator[Table]:
     ]
     means = [
         {"model": row["label"], "k": row["k"]}
-        | {name: _ranged(row, name, 4 if name in GAINS else 3) for name in METRICS}
+        | {name: _ranged(row, name, 4 if name in GAINS else 3) for name in FIGURES}
+        | {name: row[name] for name in config.metrics or ()}
         | {"seconds": round(row["seconds"])}
         for row in rows["means"]
     ]

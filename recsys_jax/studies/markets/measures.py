@@ -6,16 +6,21 @@ Shapes: S sessions, F features, V items, A markets as rows, B markets as columns
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from recsys_jax.datasets.sessions import MAX_LENGTH, Sessions
+from recsys_jax.monitor import UNMONITORED, Monitor
+from recsys_jax.runs.cell import Outcome
+from recsys_jax.studies.intervals import CONFIDENCE
 
 CENTROID = "centroid"
 CENTROID_SESSIONS = 850
 COUNTED_SESSIONS = 20_000
 LARGE_ENOUGH = 20  # Sessions. A smaller market's similarities are little but noise.
+RESAMPLES = 100  # Enough for a standard error.
 
 Matrix = Any  # A NumPy array or a SciPy sparse array.
 Compare = Callable[[Matrix, Matrix], np.ndarray]
@@ -74,8 +79,6 @@ def centroid(embedding: np.ndarray) -> Measure:
     """
 
     def read(sessions: Sessions) -> tuple[Matrix, Compare]:
-        from recsys_jax.nextitem.models.transitions import count_pairs
-
         sessions = sessions.first(MAX_LENGTH)
         seen, items = np.unique(sessions.items, return_inverse=True)
         session, table = sessions.session_of_events(), embedding[seen].astype(np.float64)
@@ -85,7 +88,7 @@ def centroid(embedding: np.ndarray) -> Measure:
         def embedded(counts: Matrix) -> np.ndarray:
             return (counts.reshape(-1, len(seen)) @ table).reshape(counts.shape[0], -1)
 
-        features = count_pairs(session, position * len(seen) + items, shape)
+        features = _counted(session, position * len(seen) + items, shape)
         return features, lambda rows, columns: cosines(embedded(rows), embedded(columns))
 
     return Measure(CENTROID, CENTROID_SESSIONS, read, lowest=-1)
@@ -93,10 +96,8 @@ def centroid(embedding: np.ndarray) -> Measure:
 
 def _item_counts(sessions: Sessions) -> Matrix:
     """[S, V], over just the items that occur."""
-    from recsys_jax.nextitem.models.transitions import count_pairs
-
     seen, items = np.unique(sessions.items, return_inverse=True)
-    return count_pairs(sessions.session_of_events(), items, (len(sessions), len(seen)))
+    return _counted(sessions.session_of_events(), items, (len(sessions), len(seen)))
 
 
 def _shares_also_sold(rows: Matrix, columns: Matrix) -> np.ndarray:
@@ -112,14 +113,12 @@ def _read_transitions(sessions: Sessions) -> tuple[Matrix, Compare]:
     Its logarithm is log q_j + log(d_i / (n_i + d_i)) + log(1 + n_ij / (d_i q_j)). The first two
     terms depend on one item each, and the last is sparse.
     """
-    from recsys_jax.nextitem.models.transitions import count_pairs
-
     seen, items = np.unique(sessions.items, return_inverse=True)
     events, size = sessions.events_with_a_next(), len(seen)
     pairs, pair = np.unique(items[events] * size + items[events + 1], return_inverse=True)
     before, after = np.divmod(pairs, size)
     leaves, reaches = (
-        count_pairs(np.arange(len(pairs)), end, (len(pairs), size)) for end in (before, after)
+        _counted(np.arange(len(pairs)), end, (len(pairs), size)) for end in (before, after)
     )
 
     def compare(scored: Matrix, counts: Matrix) -> np.ndarray:
@@ -134,9 +133,15 @@ def _read_transitions(sessions: Sessions) -> tuple[Matrix, Compare]:
         likelihood += (scored @ leaves) @ np.log(held_back).T
         return 1 + likelihood / scored.sum(axis=1)[:, None] / np.log(max(size, 2))
 
-    return count_pairs(
+    return _counted(
         sessions.session_of_events()[events], pair, (len(sessions), len(pairs))
     ), compare
+
+
+def _counted(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> Matrix:
+    from recsys_jax.nextitem.models.sparse_rows import count_pairs  # SciPy would slow --help.
+
+    return count_pairs(rows, columns, shape)
 
 
 def _dense(matrix: Matrix) -> np.ndarray:
@@ -156,3 +161,101 @@ NOTES = {
     "other's counts, from 0 for a blind guess to 1 for certainty.",
     OVERLAP.name: "overlap is the share of one market's items that the other sold too.",
 }
+
+
+def compare_markets(
+    measure: Measure,
+    shuffled: Sequence[Sessions],
+    rng: np.random.Generator,
+    monitor: Monitor = UNMONITORED,
+) -> Outcome:
+    """`similarity` [markets, markets], and its `variance` over resampled sessions.
+
+    The diagonal compares two disjoint samples: halves, if a market cannot fill two whole ones.
+    """
+    kept = [s.take(np.arange(min(len(s), 2 * measure.sample_size))) for s in shuffled]
+    samples = Samples(measure, kept)
+    counts = np.array([len(sessions) for sessions in kept])
+    starts, halves = np.zeros_like(counts), counts // 2
+
+    def matrix(weigh: Callable[[int], np.ndarray]) -> np.ndarray:
+        def sums(first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+            spans = zip(first, stop, counts, strict=True)
+            return samples.sums([np.pad(weigh(b - a), (a, n - b)) for a, b, n in spans])
+
+        whole = sums(starts, np.minimum(counts, measure.sample_size))
+        between = samples.compare(whole, whole)
+        within = samples.compare(sums(starts, halves), sums(halves, counts))
+        np.fill_diagonal(between, within.diagonal())
+        return between
+
+    resampled = []
+    for index in range(RESAMPLES):
+        monitor.update(index / RESAMPLES)
+        resampled.append(matrix(lambda count: _times_drawn(count, rng)))
+    return {"similarity": matrix(np.ones), "variance": np.var(resampled, axis=0, ddof=1)}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Comparison:
+    """One measure. The arrays are [markets, markets]."""
+
+    measure: str
+    similarity: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of_repeats(cls, measure: Measure, repeats: Sequence[Outcome]) -> "Comparison":
+        """The mean, give or take 1.96 standard errors.
+
+        A resample repeats sessions, which lowers every similarity, so the resamples' own
+        percentiles would lie below the estimate. Only their spread is used. Repeats draw on the
+        same sessions, so they do not shrink it; the noise of their weights adds to it.
+        """
+        values = np.array([outcome["similarity"] for outcome in repeats])
+        variance = np.mean([outcome["variance"] for outcome in repeats], axis=0)
+        if len(repeats) > 1:
+            variance += values.var(axis=0, ddof=1) / len(repeats)
+        reach = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * np.sqrt(variance)
+        mean = values.mean(axis=0)
+        return cls(measure.name, mean, *np.clip([mean - reach, mean + reach], measure.lowest, 1))
+
+    def others_by_similarity(self, market: int) -> list[int]:
+        order = np.argsort(-self.similarity[market], kind="stable")
+        return [int(other) for other in order if other != market]
+
+
+def clusters(similarity: np.ndarray) -> list[list[int]]:
+    """Average linkage, cut where the mean silhouette is highest. Neighbours stand together."""
+    from scipy.cluster import hierarchy
+    from scipy.spatial.distance import squareform
+
+    distance = 1 - (similarity + similarity.T) / 2
+    np.fill_diagonal(distance, 0)
+    tree = hierarchy.linkage(squareform(distance), "average", optimal_ordering=True)
+    # By height, since older SciPy's "maxclust" is wrong for two or three markets.
+    cuts = [hierarchy.fcluster(tree, height, "distance") for height in tree[::-1, 2]]
+    labels = max(cuts, key=lambda cut: _silhouette(distance, cut))
+    grouped: dict[int, list[int]] = {}
+    for market in hierarchy.leaves_list(tree):
+        grouped.setdefault(labels[market], []).append(int(market))
+    return list(grouped.values())
+
+
+def _times_drawn(sessions: int, rng: np.random.Generator) -> np.ndarray:
+    """How often each session occurs in one resample of the same size."""
+    return np.bincount(rng.integers(sessions, size=sessions), minlength=sessions)
+
+
+def _silhouette(distance: np.ndarray, labels: np.ndarray) -> float:
+    """A market that is alone in its cluster counts 0, and so does a single cluster."""
+    member = labels[:, None] == np.unique(labels)
+    if member.shape[1] == 1:
+        return 0.0
+    summed, sizes = distance @ member, member.sum(axis=0)
+    company = member @ sizes - 1
+    inside = summed[member] / np.maximum(company, 1)
+    outside = np.where(member, np.inf, summed / sizes).min(axis=1)
+    widths = (outside - inside) / np.maximum(np.maximum(inside, outside), 1e-12)
+    return float(np.where(company > 0, widths, 0).mean())

@@ -1,76 +1,84 @@
-"""Reads and checks the input, and sets an exam for each market and repeat."""
+"""Reads and checks the input, and divides it for each market and repeat."""
 
 import dataclasses
-import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, market_key
 from recsys_jax.errors import InputError, listed
 from recsys_jax.files import user_path
 from recsys_jax.nextitem import splits
+from recsys_jax.nextitem.metrics import METRICS
 from recsys_jax.nextitem.protocol import Model
 from recsys_jax.readers.loading import load_whole_sessions
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.seeds import digest
 from recsys_jax.serving import next_item_model
 from recsys_jax.serving.saved_model import SavedModel
-from recsys_jax.studies import aggregates, session_cells, session_inputs
-from recsys_jax.studies.scoring.evaluate import grid
-from recsys_jax.studies.scoring.evaluate.config import USUAL_MODELS, EvaluateConfig
-from recsys_jax.studies.session_cells import Corpus
+from recsys_jax.studies import aggregates, session_inputs
+from recsys_jax.studies.fits import HeldOut
+from recsys_jax.studies.scoring.evaluate.config import USUAL_MODELS, EvaluateConfig, check_grid
 from recsys_jax.studies.study import Inputs
 
 _MANY_SHARED = 0.05  # Of the test sessions. A few may match by chance, where ids are row numbers.
+FIGURES = ("accuracy", "mrr", "ndcg", "coverage", "novelty")
+FIGURES += tuple(name for name in METRICS if name not in FIGURES)
+COLUMNS = (
+    *((name, pa.string()) for name in ("market", "model", "loss")),
+    *((name, pa.int64()) for name in ("repeat", "k", "predictions")),
+    *((name, pa.float64()) for name in (*FIGURES, "seconds", "fit_seconds")),
+    *((f"{name}_{end}", pa.float64()) for name in FIGURES for end in ("low", "high")),
+    *(("unseen_targets", pa.int64()), ("status", pa.string())),
+)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Exam:
+@dataclasses.dataclass(frozen=True, eq=False)
+class Division:
     """What the models learn from, and what they are then asked."""
 
     market: str
     repeat: int
-    corpus: Corpus | None  # None where only a saved model is scored.
-    training: np.ndarray  # Indices of the corpus's sessions.
-    source: SessionData  # Of the test sessions.
-    test: np.ndarray  # Indices of the source's sessions.
-    last_item: bool = False
+    data: SessionData | None  # None where only a saved model is scored.
+    drawn: splits.Split  # Its training sessions are the data's.
+    test: HeldOut
 
-    @classmethod
-    def of_split(cls, corpus: Corpus, kind: str, config: EvaluateConfig, repeat: int) -> "Exam":
-        data = corpus.data
-        split = splits.split_of(data, kind, config.validation_share, config.seed, repeat)
-        return cls(
-            market=data.markets[0],
-            repeat=repeat,
-            corpus=corpus,
-            training=split.training,
-            source=data,
-            test=split.validation,
-            last_item=split.last_item,
-        )
+
+def _held_out(
+    config: EvaluateConfig, data: SessionData, drawn: splits.Split, reading: ReadOptions
+) -> HeldOut:
+    asked = drawn.validation, config.k, drawn.last_item, reading.max_length - 1
+    return HeldOut(data, *asked, own_metrics=config.metrics, detailed=True)
+
+
+def _of_split(
+    config: EvaluateConfig, data: SessionData, kind: str, repeat: int, reading: ReadOptions
+) -> Division:
+    drawn = splits.split_of(data, kind, config.validation_share, config.seed, repeat)
+    return Division(data.markets[0], repeat, data, drawn, _held_out(config, data, drawn, reading))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Material:
-    exams: Sequence[Exam]
-    tuning: Sequence[Exam]  # With --grid, one for each exam, within its training sessions.
+    divisions: Sequence[Division]
+    tuning: Sequence[Division]  # With --grid, one for each of those, within its training sessions.
     data: SessionData | None
     test: SessionData | None
     saved: SavedModel | None
-    longest_cart: int
     warnings: Sequence[str]
 
 
 def prepare(
     config: EvaluateConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> Inputs[EvaluateConfig, Material]:
+    config.require_free(COLUMNS)
     saved = _saved_model(config)
     config = dataclasses.replace(config, models=config.models or (() if saved else USUAL_MODELS))
-    grid.check(config.grid, session_cells.learners_of(config.models, config.losses, 0), config)
+    config = dataclasses.replace(config, k=tuple(sorted(config.k)))
+    check_grid(config)
     data = test = None
     if config.test_data is not None:
         test = _test_sessions(config.test_data, reading, "--test_data")
@@ -82,19 +90,18 @@ def prepare(
     if config.models or config.split:
         config = dataclasses.replace(config, split=None if test else config.split or splits.RANDOM)
         config, data = _training_sessions(config, sources, reading)
-        exams = [e for market in data.markets for e in _exams(config, sources, data, market, test)]
+        divisions = list(_divisions(config, sources, data, test, reading))
         data = aggregates.warned(data, config.models)
     else:
         test = test or _test_sessions(sources[0], reading, "--data")
         test = test.only(session_inputs.chosen_markets(config.market, test))
-        exams = [_on_file(None, test, market, 0) for market in test.markets]
-    config = dataclasses.replace(config, market=tuple(dict.fromkeys(e.market for e in exams)))
-    config = dataclasses.replace(config, k=tuple(sorted(config.k)))
-    tuning = [_tuning_exam(config, exam) for exam in exams if config.grid]
-    warnings = _warnings(config, exams, saved, reading.max_length)
-    material = Material(exams, tuning, data, test, saved, reading.max_length - 1, warnings)
+        divisions = [_on_file(config, None, test, market, 0, reading) for market in test.markets]
+    config = dataclasses.replace(config, market=tuple(dict.fromkeys(e.market for e in divisions)))
+    tuning = [_tuning(config, division, reading) for division in divisions if config.grid]
+    warnings = _warnings(config, divisions, saved, reading.max_length)
+    material = Material(divisions, tuning, data, test, saved, warnings)
     parts = [part and part.fingerprint() for part in (data, test, saved)]
-    label = session_inputs.label(data or exams[0].source)
+    label = session_inputs.label(data or divisions[0].test.data)
     return Inputs(config, material, digest(*parts, reading.max_length), label)
 
 
@@ -130,45 +137,42 @@ def _test_sessions(source: Any, reading: ReadOptions, flag: str) -> SessionData:
 def _training_sessions(
     config: EvaluateConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> tuple[EvaluateConfig, SessionData]:
-    data = session_inputs.real_sessions(config, sources, reading)
-    markets = session_inputs.chosen_markets(config.market, data)
-    if data is None:
-        seconds_at = functools.partial(_estimated_seconds, config, markets)
-        config, data = session_inputs.simulate(config, markets, seconds_at)
+    config, data, markets = session_inputs.sessions_of(config, config.market, sources, reading)
     if not config.split:
         return config, data.only(markets)
     share = config.validation_share
     return config, session_inputs.splittable(data, markets, config.market, config.split, share)
 
 
-def _estimated_seconds(config: EvaluateConfig, markets: Sequence[str], scale: float) -> float:
-    once = session_cells.simulated_seconds(config.models, config.losses, config, markets, scale)
-    learners = session_cells.learners_of(config.models, config.losses, 0)
-    trials = max(len(grid.combinations(config.grid, learner.model)) for learner in learners)
-    return once * config.repeats * (1 + trials)
-
-
-def _exams(
+def _divisions(
     config: EvaluateConfig,
     sources: Sequence[Any],
     data: SessionData,
-    market: str,
     test: SessionData | None,
-) -> list[Exam]:
-    corpus = Corpus(aggregates.with_aggregate(sources, data.only([market]), config.models))
-    repeats = range(config.repeats)
-    session_cells.require_memory_for(config.models, config.losses, config, corpus.data)
-    if test:
-        if len(data.markets) > 1 and test.markets == (ALL_MARKETS,):
-            raise InputError(
-                "--test_data names no markets, so it can test only one. Choose it with --market."
-            )
-        return [_on_file(corpus, test, market, repeat) for repeat in repeats]
-    assert config.split
-    return [Exam.of_split(corpus, config.split, config, repeat) for repeat in repeats]
+    reading: ReadOptions,
+) -> Iterator[Division]:
+    if test and len(data.markets) > 1 and test.markets == (ALL_MARKETS,):
+        raise InputError(
+            "--test_data names no markets, so it can test only one. Choose it with --market."
+        )
+    for market in data.markets:
+        own = aggregates.with_aggregate(sources, data.only([market]), config.models)
+        session_inputs.require_memory(config, config.models, own, config.losses)
+        for repeat in range(config.repeats):
+            if test:
+                yield _on_file(config, own, test, market, repeat, reading)
+            else:
+                yield _of_split(config, own, config.split or splits.RANDOM, repeat, reading)
 
 
-def _on_file(corpus: Corpus | None, test: SessionData, market: str, repeat: int) -> Exam:
+def _on_file(
+    config: EvaluateConfig,
+    data: SessionData | None,
+    test: SessionData,
+    market: str,
+    repeat: int,
+    reading: ReadOptions,
+) -> Division:
     """If either file names no markets, all test sessions are asked."""
     asked = np.arange(len(test.sessions))
     if market != ALL_MARKETS and test.markets != (ALL_MARKETS,):
@@ -180,45 +184,42 @@ def _on_file(corpus: Corpus | None, test: SessionData, market: str, repeat: int)
             f"{test.name} has no session of two or more items in market {market!r}. Choose with "
             f"--market among: {present}."
         )
-    training = np.arange(len(corpus.data.sessions) if corpus else 0)
-    return Exam(
-        market=market, repeat=repeat, corpus=corpus, training=training, source=test, test=asked
-    )
+    drawn = splits.Split(np.arange(len(data.sessions) if data else 0), asked)
+    return Division(market, repeat, data, drawn, _held_out(config, test, drawn, reading))
 
 
-def _tuning_exam(config: EvaluateConfig, exam: Exam) -> Exam:
+def _tuning(config: EvaluateConfig, division: Division, reading: ReadOptions) -> Division:
     """A slice of the training sessions, held out as the test sessions were."""
-    assert exam.corpus
-    data = exam.corpus.data.take(exam.training)
-    if exam.last_item:
-        data = dataclasses.replace(data, sessions=data.sessions.without_last())
+    assert division.data
+    data = splits.training_data(division.data, division.drawn)
     kind = config.split or (splits.TEMPORAL if splits.can_order(data) else splits.RANDOM)
     try:
         splits.require_split(data, kind, config.validation_share)
     except InputError as error:
         raise InputError(f"--grid needs a slice of the training data to tune on. {error}") from None
-    return Exam.of_split(Corpus(data), kind, config, exam.repeat)
+    return _of_split(config, data, kind, division.repeat, reading)
 
 
 def _warnings(
-    config: EvaluateConfig, exams: Sequence[Exam], saved: SavedModel | None, max_length: int
+    config: EvaluateConfig, divisions: Sequence[Division], saved: SavedModel | None, max_length: int
 ) -> list[str]:
     found = []
-    for exam in (exam for exam in exams if exam.repeat == 0):
-        where, source = session_inputs.in_market(exam.market), exam.source
+    for division in (division for division in divisions if division.repeat == 0):
+        where, source = session_inputs.in_market(division.market), division.test.data
+        asked = division.test.sessions
         if config.split:
-            found += splits.split_warnings(source, config.split)
+            found += splits.split_warnings(source, division.drawn)
             if cut := np.count_nonzero(source.sessions.lengths == max_length):
                 found.append(
                     f"{where}, --max_length={max_length} is reached by {cut:,} of the sessions. "
                     "Any later items of theirs are neither learned nor predicted."
                 )
-        elif exam.corpus and (shared := _also_in_training(exam)) > _MANY_SHARED * len(exam.test):
+        elif division.data and (shared := _also_in_training(division)) > _MANY_SHARED * len(asked):
             found.append(
-                f"{where}, {shared:,} of {len(exam.test):,} test sessions are also in --data, with "
+                f"{where}, {shared:,} of {len(asked):,} test sessions are also in --data, with "
                 "the same id and items. The figures flatter the models."
             )
-        if saved and _may_have_learned(saved, source, exam.market, max_length):
+        if saved and _may_have_learned(saved, source, division.market, max_length):
             found.append(
                 f"{where}, the saved model's item counts suggest that it was trained on the "
                 "sessions that it is scored on. If so, its figures flatter it."
@@ -226,14 +227,15 @@ def _warnings(
     return found
 
 
-def _also_in_training(exam: Exam) -> int:
-    assert exam.corpus
-    data, test = exam.corpus.data, exam.source
+def _also_in_training(division: Division) -> int:
+    assert division.data
+    data, test = division.data, division.test.data
     if data.session_ids is None or test.session_ids is None:
         return 0
     twins = pc.index_in(test.session_ids, data.session_ids).fill_null(-1).to_numpy()
     own = data.vocabulary.encode(test.vocabulary.ids.to_pylist())
-    pairs = ((data.sessions[twins[s]], own[test.sessions[s]]) for s in exam.test if twins[s] >= 0)
+    twinned = (s for s in division.test.sessions if twins[s] >= 0)
+    pairs = ((data.sessions[twins[s]], own[test.sessions[s]]) for s in twinned)
     return sum(np.array_equal(learned, asked[: len(learned)]) for learned, asked in pairs)
 
 

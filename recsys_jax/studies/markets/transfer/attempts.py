@@ -1,7 +1,7 @@
 """Each way of using a source's sessions, beside the target's own, once the sources are chosen."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +9,14 @@ import numpy as np
 from recsys_jax.datasets.checks import validation_warnings
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
 from recsys_jax.errors import listed
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies import session_cells, session_inputs
+from recsys_jax.studies import session_inputs
+from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner, fit_many
 from recsys_jax.studies.markets.transfer.choice import (
     DISSIMILAR_BELOW,
     SIMILAR_ABOVE,
     SIZE,
-    Choice,
+    SourceChoice,
     choose,
 )
 from recsys_jax.studies.markets.transfer.config import (
@@ -47,15 +46,17 @@ class Treatment(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Attempt:
     treatment: Treatment
-    choice: Choice
-    trial: session_cells.Trial
+    choice: SourceChoice
+    task: FitTask
     borrowed: np.ndarray  # The source's sessions, wherever they are trained on.
-    outcome: Outcome = dataclasses.field(default_factory=dict)  # Filled in by `analyse`.
 
     @property
     def sessions(self) -> int:
         before = len(self.borrowed) if self.treatment.strategy == FINE_TUNED else 0
-        return before + len(self.trial.training)
+        return before + len(self.task.training)
+
+
+Results = Mapping[Attempt, FitResult]
 
 
 def name_of_all(markets: Sequence[str]) -> str:
@@ -63,39 +64,41 @@ def name_of_all(markets: Sequence[str]) -> str:
     return "all sources" if ALL_MARKETS in markets else ALL_MARKETS
 
 
-def plan(config: TransferConfig, data: SessionData, run: Run) -> dict[Attempt, Cell]:
+def measure(config: TransferConfig, data: SessionData, run: Run) -> Results:
     """Every attempt comes with the `own` attempt of its fraction, whatever the strategies."""
     session_inputs.announce(config, data, run)
-    corpus = session_cells.Corpus(data)
-    choices = choose(corpus, config, run)
-    for choice in choices:
+    learners = session_inputs.learners_of(config, config.models, len(data.vocabulary))
+    attempts = []
+    for choice in choose(data, config, run):
         _announce(config, choice, run)
-    cells = {
-        a: session_cells.fit_cell(corpus, config, learner, np.sort(a.borrowed), a.trial.repeat)
-        if a.treatment.strategy == FINE_TUNED
-        else a.trial.cell()
-        for choice in choices
-        for learner in session_cells.learners_of(config.models, (), corpus.items)
-        for a in _attempts(corpus, config, choice, learner)
-    }
-    session_cells.suggest_counts(cells.values(), run)
+        validation = choice.partition.splits[choice.target].validation
+        test = HeldOut(data, validation, (config.k,), own_metrics=config.metrics)
+        attempts += [one for each in learners for one in _attempts(config, choice, each, test)]
     # Fine-tuning waits for its source's network, which is trained beside all the rest.
-    for attempt, outcome in zip(list(cells), run.compute(list(cells.values())), strict=True):
-        if attempt.treatment.strategy == FINE_TUNED and "diverged" not in outcome:
-            start = session_cells.fitted_arrays(outcome)
-            cells[attempt] = dataclasses.replace(attempt.trial, start=start).cell()
-    return cells
+    waiting = [one for one in attempts if one.treatment.strategy == FINE_TUNED]
+    first = {one: one.task for one in attempts}
+    first |= {one: pretraining(one.task, one.borrowed, config.seed) for one in waiting}
+    results = dict(zip(first, fit_many(list(first.values()), run), strict=True))
+    tuned = {
+        one: dataclasses.replace(one.task, start=results[one].arrays)
+        for one in waiting
+        if not results[one].diverged
+    }
+    return results | dict(zip(tuned, fit_many(list(tuned.values()), run), strict=True))
 
 
-def sources_alone(config: TransferConfig, choice: Choice) -> list[str]:
+def pretraining(task: FitTask, borrowed: np.ndarray, seed: int) -> FitTask:
+    """The fit on a source's sessions, whose arrays `task` is to start from."""
+    seed = task.learner.seed(seed, None, task.repeat, borrowed)
+    return dataclasses.replace(task, training=np.sort(borrowed), seed=seed, test=None)
+
+
+def sources_alone(config: TransferConfig, choice: SourceChoice) -> list[str]:
     return choice.ranking if config.sources else choice.pair
 
 
 def _attempts(
-    corpus: session_cells.Corpus,
-    config: TransferConfig,
-    choice: Choice,
-    learner: session_cells.Learner,
+    config: TransferConfig, choice: SourceChoice, learner: Learner, test: HeldOut
 ) -> list[Attempt]:
     target, partition = choice.target, choice.partition
     split = partition.splits[target]
@@ -103,22 +106,19 @@ def _attempts(
     def attempt(source: str, strategy: str, fraction: float, borrowed: np.ndarray) -> Attempt:
         own = split.fraction(fraction)
         parts = {SOURCE_ONLY: [borrowed], POOLED: [own, borrowed]}.get(strategy, [own])
-        trial = session_cells.Trial(
-            corpus=corpus,
-            config=config,
+        training = np.concatenate(parts)
+        task = FitTask(
             learner=learner,
+            data=test.data,
+            training=training,
+            seed=learner.seed(config.seed, target, partition.repeat, training),
             market=target,
             repeat=partition.repeat,
-            training=np.concatenate(parts),
-            validation=split.validation,
+            test=test,
             watchable=len(own) if strategy == POOLED else None,
         )
-        return Attempt(
-            Treatment(target, source, strategy, learner.model.name, fraction),
-            choice,
-            trial,
-            borrowed,
-        )
+        treatment = Treatment(target, source, strategy, learner.model.name, fraction)
+        return Attempt(treatment, choice, task, borrowed)
 
     planned = [
         attempt(
@@ -132,7 +132,7 @@ def _attempts(
     planned += [
         attempt(source, strategy, fraction, borrowed)
         for strategy in BORROWING
-        for source, borrowed in _whole_sources(config, choice, corpus.data.markets)
+        for source, borrowed in _whole_sources(config, choice, test.data.markets)
         for fraction in config.fractions_for(strategy, learner.model)
     ]
     fractions = {
@@ -142,7 +142,7 @@ def _attempts(
     return [attempt(target, OWN, f, split.training[:0]) for f in sorted(fractions)] + planned
 
 
-def _at_equal_sizes(choice: Choice, source: str, fractions: Sequence[float]) -> list[float]:
+def _at_equal_sizes(choice: SourceChoice, source: str, fractions: Sequence[float]) -> list[float]:
     """The fractions that the source can fill. If there is none, the one that it fills exactly."""
     split, size = choice.partition.splits[choice.target], len(choice.partition.usable[source])
     filled = [fraction for fraction in fractions if len(split.fraction(fraction)) <= size]
@@ -150,7 +150,7 @@ def _at_equal_sizes(choice: Choice, source: str, fractions: Sequence[float]) -> 
 
 
 def _whole_sources(
-    config: TransferConfig, choice: Choice, markets: Sequence[str]
+    config: TransferConfig, choice: SourceChoice, markets: Sequence[str]
 ) -> Iterator[tuple[str, np.ndarray]]:
     ranking, alone = choice.ranking, sources_alone(config, choice)
     for source in ranking:
@@ -160,7 +160,7 @@ def _whole_sources(
         yield name_of_all(markets), choice.partition.together(sorted(ranking))
 
 
-def _announce(config: TransferConfig, choice: Choice, run: Run) -> None:
+def _announce(config: TransferConfig, choice: SourceChoice, run: Run) -> None:
     target, split = choice.target, choice.partition.splits[choice.target]
     run.warn(*validation_warnings(target, len(split.validation)))
     if not choice.partition.repeat:

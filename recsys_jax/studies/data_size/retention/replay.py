@@ -1,12 +1,14 @@
-"""The settings, and the periods and markets that the data allows."""
+"""The settings, the periods that the data allows, and a fit on what each policy kept."""
 
 import dataclasses
+import functools
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from recsys_jax.datasets import calendar_days
 from recsys_jax.datasets.calendar_days import days_of, iso
@@ -19,15 +21,31 @@ from recsys_jax.options import option
 from recsys_jax.readers import customers
 from recsys_jax.readers.loading import load_sessions, load_whole_sessions
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.seeds import digest
-from recsys_jax.studies import aggregates, session_cells, session_inputs
-from recsys_jax.studies.data_size.retention.evidence import FEWEST
-from recsys_jax.studies.data_size.retention.history import History, Period
+from recsys_jax.runs.runner import Run
+from recsys_jax.seeds import digest, seed_of
+from recsys_jax.studies import aggregates, session_inputs
+from recsys_jax.studies.data_size.retention.history import (
+    AGGREGATE,
+    ALL,
+    FEWEST,
+    WINDOW,
+    OrderHistory,
+    Period,
+)
+from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner, fit_many
 from recsys_jax.studies.study import Inputs
+
+TWIN = "all, with another seed"  # It shows the luck of fitting, and has no row in the results.
+_MANY_TARGETS = 100_000  # Above this a fit is steady and slow, so only one period has a twin.
+COLUMNS = (
+    *((name, pa.string()) for name in ("market", "model", "period", "policy")),
+    *(("days", pa.int64()), ("group", pa.string()), ("predictions", pa.int64())),
+    *((n, pa.float64()) for n in ("accuracy", "change", "change_low", "change_high", "removed")),
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RetentionConfig(session_inputs.SessionConfig):
+class RetentionConfig(session_inputs.ScoringConfig):
     """The settings of `retention`."""
 
     market: tuple[str, ...] = option(
@@ -70,7 +88,7 @@ class RetentionConfig(session_inputs.SessionConfig):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Replay:
     data: SessionData
-    histories: Sequence[History]
+    histories: Sequence[OrderHistory]
     periods: Sequence[Period]  # The earliest first.
     first_day: int
     small_markets: Sequence[str]  # Those that are left out.
@@ -80,6 +98,7 @@ class Replay:
 def prepare(
     config: RetentionConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> Inputs[RetentionConfig, Replay]:
+    config.require_free(COLUMNS)
     if config.scale not in (None, 1):
         raise InputError("`retention` takes no --scale: its simulated shop has one size.")
     data = session_inputs.real_sessions(config, sources, reading)
@@ -93,16 +112,13 @@ def prepare(
     histories = []
     for market in data.markets:
         own = data.only([market])
-        gone = np.zeros(len(own.sessions), bool)
-        if listed and own.customers is not None:
-            gone = listed.holds(own.customers, own.customer_ids)
-        histories.append(History(own, gone, by_customer))
+        gone = _on_list(listed, own), _on_list(listed, own.one_item_orders)
+        histories.append(OrderHistory(own, *gone, by_customer))
     chosen = _large_enough(config, histories, periods)
     for history in chosen:
-        session_cells.require_memory_for(config.models, (), config, history.data)
+        session_inputs.require_memory(config, config.models, history.data)
     small = [history.market for history in histories if history not in chosen]
-    data = data.only([history.market for history in chosen])
-    data = dataclasses.replace(data, warnings=(*data.warnings, *warnings))
+    data = session_inputs.warned(data.only([history.market for history in chosen]), *warnings)
     replay = Replay(data, chosen, periods, first_day, small, reading.max_length - 1)
     marks = [part for one in chosen for part in (one.opted_out, one.last_days, one.buyers)]
     return Inputs(config, replay, digest(data.fingerprint(), *marks), session_inputs.label(data))
@@ -126,6 +142,12 @@ def _opted_out(
     return listed, listed.warnings(ids)
 
 
+def _on_list(listed: customers.CustomerList | None, data: SessionData | None) -> np.ndarray:
+    if listed and data and data.customers is not None:
+        return listed.holds(data.customers, data.customer_ids)
+    return np.zeros(len(data.sessions) if data else 0, bool)
+
+
 def _dated(data: SessionData) -> SessionData:
     if data.times is None or np.isnan(data.times).all():
         hints = "".join(f" {text}" for text in data.warnings if "--date_order" in text)
@@ -137,7 +159,7 @@ def _dated(data: SessionData) -> SessionData:
     if len(dated) == len(data.times):
         return data
     text = f"{len(data.times) - len(dated):,} orders have no date, and are left out of the test."
-    return dataclasses.replace(data.take(dated), warnings=(*data.warnings, text))
+    return session_inputs.warned(data.take(dated), text)
 
 
 def _periods(config: RetentionConfig, data: SessionData) -> tuple[list[Period], int]:
@@ -161,11 +183,11 @@ def _periods(config: RetentionConfig, data: SessionData) -> tuple[list[Period], 
 
 
 def _large_enough(
-    config: RetentionConfig, histories: list[History], periods: Sequence[Period]
-) -> list[History]:
+    config: RetentionConfig, histories: list[OrderHistory], periods: Sequence[Period]
+) -> list[OrderHistory]:
     """A market too small for a verdict is replayed only if it was named, or is the largest."""
 
-    def fewest(history: History) -> int:
+    def fewest(history: OrderHistory) -> int:
         asked = min(len(history.asked(period)) for period in periods)
         return min(asked, len(history.kept(periods[0].start, None)))
 
@@ -181,3 +203,71 @@ def _large_enough(
                 "--periods or longer --period_days."
             )
     return chosen
+
+
+class Trial(NamedTuple):
+    market: str
+    model: str
+    period: Period
+    policy: str
+    days: int | None
+
+
+def measure(config: RetentionConfig, replay: Replay, run: Run) -> dict[Trial, FitResult]:
+    if replay.data.simulated:
+        run.say("The shop is simulated. For an answer about yours, give its export as --data.")
+    session_inputs.announce(dataclasses.replace(config, scale=None), replay.data, run)
+    tasks = dict(one for history in replay.histories for one in _tasks(config, replay, history))
+    # Reusing the cells of the folders beside this one, another --tolerance trains nothing.
+    return dict(zip(tasks, fit_many(list(tasks.values()), run, reuse_siblings=True), strict=True))
+
+
+def _tasks(
+    config: RetentionConfig, replay: Replay, history: OrderHistory
+) -> Iterator[tuple[Trial, FitTask]]:
+    """A policy that keeps no order has no task, since nothing could be fitted."""
+    market, data = history.market, history.data
+    learners = session_inputs.learners_of(config, config.models, len(data.vocabulary))
+    folds = any(learner.model.learns_from_aggregate for learner in learners)
+    tests = {
+        period: HeldOut(
+            data,
+            history.asked(period),
+            (config.k,),
+            longest_cart=replay.longest_cart,
+            own_metrics=config.metrics,
+        )
+        for period in replay.periods
+    }
+
+    def task(learner: Learner, period: Period, kept: SessionData, repeat: int = 0) -> FitTask:
+        return FitTask(
+            learner=learner,
+            data=kept,
+            training=np.arange(len(kept.sessions)),
+            seed=seed_of(config.seed, market_key(market), learner.label, period.start, repeat),
+            market=market,
+            repeat=repeat,
+            test=tests[period],
+        )
+
+    for days in (None, *config.days):
+        starts, folded = [period.start for period in replay.periods], {}
+        if days and folds:
+            folded = history.aggregates(starts, days, config.fold_days, config.min_customers)
+        for period in replay.periods:
+            if not len((kept := history.data_kept(period.start, days)).sessions):
+                continue
+            # The model's catalogue is that of what was kept, so it cannot know of any later item.
+            alone = both = kept.only([market])
+            if (older := folded.get(period.start)) and older.events.any():
+                both = dataclasses.replace(kept, aggregate=older).only([market])
+            small = kept.sessions.target_count < _MANY_TARGETS
+            for learner in learners:
+                trial = functools.partial(Trial, market, learner.model.name, period)
+                yield trial(WINDOW if days else ALL, days), task(learner, period, alone)
+                if days:
+                    usable = both if learner.model.learns_from_aggregate else alone
+                    yield trial(AGGREGATE, days), task(learner, period, usable)
+                elif small or period == replay.periods[0]:
+                    yield trial(TWIN, None), task(learner, period, alone, repeat=1)

@@ -1,7 +1,8 @@
 """V-SKNN (Ludewig and Jannach, 2018) and STAN (Garg and others, 2019).
 
 Both weigh a cart's items, find the training sessions most like it, and let those vote for their
-items. STAN also prefers newer sessions, and items near the one that a session shares with the cart.
+items. In V-SKNN a vote counts for less the longer ago the cart took the shared item, as by default
+in its authors' session-rec. STAN prefers newer sessions, and items near the shared one.
 
 Shapes: C carts, S training sessions (oldest first), V items, N neighbours of all carts together.
 """
@@ -17,20 +18,55 @@ from recsys_jax.datasets.sessions import Sessions, ranges
 from recsys_jax.monitor import prefixed, within
 from recsys_jax.nextitem.carts import Carts, Ranking
 from recsys_jax.nextitem.models import shortlists
-from recsys_jax.nextitem.models.neighbours.config import StanConfig, VsknnConfig
-from recsys_jax.nextitem.models.sparse_rows import from_rows, largest, padded, row_of_entries
-from recsys_jax.nextitem.models.transitions import sparse_from_arrays, sparse_to_arrays
-from recsys_jax.nextitem.protocol import Training
+from recsys_jax.nextitem.models.sparse_rows import (
+    from_rows,
+    largest,
+    padded,
+    row_of_entries,
+    sparse_from_arrays,
+    sparse_to_arrays,
+)
+from recsys_jax.nextitem.protocol import Demand, FitInputs, Model, Size
 from recsys_jax.nextitem.settings import ModelSettings
-from recsys_jax.options import settings_of
+from recsys_jax.options import Options, option, settings_of
 
 _MOST_CARTS, _TABLE_ENTRIES = 128, 4_000_000
 _TIE_BREAK, _UNVOTED = 1e-8, 1e-50  # Below float32's precision, and below its least value.
+_NEAREST = "The similar sessions that vote."
+_SAMPLE = "They are sought among so many of the newest sessions that share an item with the cart."
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VsknnConfig(Options):
+    nearest: int = option(100, _NEAREST, at_least=1, at_most=10_000)
+    sample: int = option(1000, _SAMPLE, at_least=1, at_most=100_000)
+    decay: float = option(
+        1.0,
+        "A vote is divided by this power of n, where the session's latest shared item is the "
+        "cart's n-th last.",
+        at_least=0,
+        at_most=8,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StanConfig(Options):
+    """Over each of the three spans, a weight falls by a factor of e."""
+
+    nearest: int = option(500, _NEAREST, at_least=1, at_most=10_000)
+    sample: int = option(5000, _SAMPLE, at_least=1, at_most=100_000)
+    cart_span: float = option(2.0, "The paper's lambda 1, in places of the cart.", at_least=0.1)
+    time_span: float = option(
+        1.0, "The paper's lambda 2, as a share of the time that training covers.", at_least=0.02
+    )
+    session_span: float = option(
+        2.0, "The paper's lambda 3, in places of a similar session.", at_least=0.1
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class NeighbourScorer:
-    config: VsknnConfig
+    config: VsknnConfig | StanConfig
     places: sparse.csr_array  # [S, V]: where each item last stands in each session, from 1
     session_weights: np.ndarray  # [S]
     popularity: np.ndarray  # [V]: shares of the events. It settles ties, and fills a short list.
@@ -62,13 +98,27 @@ class NeighbourScorer:
         in_cart = _last_places(Sessions.from_lengths(items, carts.lengths), len(self.popularity))
         nearest = self._nearest(in_cart, carts.lengths)
         held = self.places[nearest.indices]  # [N, V]
-        if isinstance(self.config, StanConfig) and nearest.nnz:
-            distances = _from_latest_shared(held, row_of_entries(nearest), in_cart)
-            held.data = np.exp(-distances / self.config.session_span)
-        else:
-            held.data[:] = 1
+        if nearest.nnz:
+            held.data = self._shares(held, row_of_entries(nearest), in_cart, carts.lengths)
         counts = np.diff(nearest.indptr)
         return from_rows(nearest.data, np.arange(nearest.nnz), counts, nearest.nnz) @ held
+
+    def _shares(
+        self,
+        held: sparse.csr_array,
+        cart_of: np.ndarray,
+        in_cart: sparse.csr_array,
+        lengths: np.ndarray,
+    ) -> np.ndarray:
+        """For each entry of `held` [N, V], how much of its neighbour's similarity the item gets."""
+        neighbour = row_of_entries(held)
+        in_own_cart = in_cart.toarray()[cart_of[neighbour], held.indices]
+        latest = np.maximum.reduceat(in_own_cart, held.indptr[:-1])
+        if isinstance(self.config, VsknnConfig):
+            steps = (lengths[cart_of] - latest + 1).astype(np.float32)
+            return (steps**-self.config.decay)[neighbour]
+        shared = held.data[in_own_cart == latest[neighbour]]
+        return np.exp(-np.abs(held.data - shared[neighbour]) / self.config.session_span)
 
     def _nearest(self, in_cart: sparse.csr_array, lengths: np.ndarray) -> sparse.csr_array:
         """[C, S]: the similarities of each cart's neighbours. Among equals, the newer is nearer."""
@@ -94,10 +144,10 @@ class NeighbourScorer:
         return np.argsort(-self.popularity, kind="stable")
 
 
-def fit(training: Training, config: VsknnConfig) -> NeighbourScorer:
+def fit(default: VsknnConfig | StanConfig, inputs: FitInputs) -> NeighbourScorer:
     """Undated sessions count as the oldest. With no times at all, the given order stands in."""
-    sessions, size = training.sessions, training.catalogue_size
-    ages = _ages(training.times, len(sessions))
+    config, sessions, size = inputs.config or default, inputs.sessions, inputs.catalogue_size
+    ages = _ages(inputs.times, len(sessions))
     oldest_first = np.argsort(-ages, kind="stable")
     weights = np.ones(len(sessions))
     if isinstance(config, StanConfig):
@@ -112,7 +162,8 @@ def fit(training: Training, config: VsknnConfig) -> NeighbourScorer:
 
 def restore(arrays: Mapping[str, np.ndarray], settings: ModelSettings) -> NeighbourScorer:
     values = {name: value.item() for name, value in within("config/", arrays).items()}
-    config = (StanConfig if "cart_span" in values else VsknnConfig)(**values)
+    # A V-SKNN that was saved without a decay has none.
+    config = StanConfig(**values) if "cart_span" in values else VsknnConfig(**{"decay": 0} | values)
     places = sparse_from_arrays("places", arrays)
     return NeighbourScorer(config, places, arrays["session_weights"], arrays["popularity"])
 
@@ -133,11 +184,13 @@ def _last_places(sessions: Sessions, size: int) -> sparse.csr_array:
     return from_rows(places, item, np.bincount(row, minlength=len(sessions)), size)
 
 
-def _from_latest_shared(
-    held: sparse.csr_array, cart_of: np.ndarray, in_cart: sparse.csr_array
-) -> np.ndarray:
-    """How far each entry of `held` [N, V] stands from the latest cart item in the same session."""
-    neighbour = row_of_entries(held)
-    lateness = in_cart.toarray()[cart_of[neighbour], held.indices]
-    latest = lateness == np.maximum.reduceat(lateness, held.indptr[:-1])[neighbour]
-    return np.abs(held.data - held.data[latest][neighbour])
+def _demand(size: Size, settings: ModelSettings, loss: str) -> Demand:
+    return Demand(0.05 + 3e-5 * size.targets, 2e8 + 100.0 * size.targets)
+
+
+VSKNN = Model(
+    "vsknn", functools.partial(fit, VsknnConfig()), _demand, restore, VsknnConfig(), on_host=True
+)
+STAN = Model(
+    "stan", functools.partial(fit, StanConfig()), _demand, restore, StanConfig(), on_host=True
+)

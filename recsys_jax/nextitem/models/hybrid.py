@@ -17,14 +17,15 @@ import numpy as np
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.monitor import Stage, prefixed, within
 from recsys_jax.nextitem.carts import Carts, Ranking
-from recsys_jax.nextitem.models import GRU
-from recsys_jax.nextitem.models.counts import cross_fitting, evidence, mixer
+from recsys_jax.nextitem.models import first_hybrid
+from recsys_jax.nextitem.models.counts import evidence, mixer
 from recsys_jax.nextitem.models.counts import model as counts
+from recsys_jax.nextitem.models.counts.evidence import Shortlist
 from recsys_jax.nextitem.models.counts.model import CountsScorer
-from recsys_jax.nextitem.models.counts.votes import Shortlist
-from recsys_jax.nextitem.models.hybrid.version_1 import scorer as version_1
+from recsys_jax.nextitem.models.counts.tables import CountsConfig
+from recsys_jax.nextitem.models.network import GRU_RECIPE, as_model, network_demand
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
-from recsys_jax.nextitem.protocol import Begun, Scorer, Training
+from recsys_jax.nextitem.protocol import Demand, FitInputs, Scorer, Size
 from recsys_jax.nextitem.settings import LARGE_FOR_HYBRID, ModelSettings
 from recsys_jax.nextitem.trainer import jobs, stopping
 from recsys_jax.nextitem.trainer.scorer import NetworkScorer
@@ -37,12 +38,14 @@ _MOST_EXAMPLES = 25_000
 _CARTS_AT_ONCE = 4096
 # The mixer can learn only from the few sessions that the GRU never saw. It is therefore small, and
 # starts from the counts' own probabilities.
-_RECIPE = mixer.Recipe(units=16, epochs=10, most_steps=1500, learning_rate=0.01, prior_carts=20)
+_MIXER = mixer.MixerSettings(
+    units=16, epochs=10, most_steps=1500, learning_rate=0.01, prior_carts=20
+)
 
 
 class _Opinions(NamedTuple):
     items: np.ndarray  # [C, M]
-    inputs: mixer.Inputs
+    inputs: mixer.MixerInputs
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,64 +73,71 @@ class HybridScorer:
 
 def restore(arrays: Mapping[str, np.ndarray], settings: ModelSettings) -> Scorer:
     if "version" not in arrays:
-        return version_1.restore(arrays, settings)
+        return first_hybrid.restore(arrays, settings)
     return HybridScorer(
-        GRU.restore(within("network/", arrays), settings),
+        jobs.restore(GRU_RECIPE, within("network/", arrays), settings),
         counts.restore(within("counts/", arrays), settings),
         jax.device_put(within("mixer/", arrays)),
     )
 
 
-def begin(training: Training) -> Begun:
+def job(inputs: FitInputs) -> jobs.Job:
     """Fine-tuning starts the GRU from the earlier fit's. The counts are of the new sessions."""
-    training, held_out = _with_held_out(training)
-    others = np.delete(np.arange(len(training.sessions)), held_out)
-    settings, is_sampled = training.settings, training.loss != "cross_entropy"
-    if is_sampled and training.catalogue_size > LARGE_FOR_HYBRID and not settings.optimizer:
+    inputs, held_out = _with_held_out(inputs)
+    others = np.delete(np.arange(len(inputs.sessions)), held_out)
+    settings, is_sampled = inputs.settings, inputs.loss != "cross_entropy"
+    if is_sampled and inputs.catalogue_size > LARGE_FOR_HYBRID and not settings.optimizer:
         settings = dataclasses.replace(settings, optimizer="rowwise_adam")
     for_network = dataclasses.replace(
-        training,
+        inputs,
         settings=settings,
-        sessions=training.sessions.take(others if len(others) else held_out),
+        sessions=inputs.sessions.take(others if len(others) else held_out),
         times=None,
-        watched=training.sessions.take(held_out) if settings.converge else None,
-        start=training.start.network if isinstance(training.start, HybridScorer) else None,
-        monitor=Stage(training.monitor, "network", 0, 0.8),
+        customers=None,
+        watched=inputs.sessions.take(held_out) if settings.converge else None,
+        start=inputs.start and within("network/", inputs.start),
+        monitor=Stage(inputs.monitor, "network", 0, 0.8),
     )
-    return Begun(jobs.job_for(GRU, for_network), lambda network: _mix(network, training, held_out))
+    return jobs.job_for(GRU_RECIPE, for_network)
 
 
-def _with_held_out(training: Training) -> tuple[Training, np.ndarray]:
+def _with_held_out(inputs: FitInputs) -> tuple[FitInputs, np.ndarray]:
     """All the sessions, and the indices of those that the GRU does not learn from."""
-    count, watched = len(training.sessions), training.watched
+    count, watched = len(inputs.sessions), inputs.watched
     if watched is None:
         order, wanted = (
-            stopping.held_out_first(count, training.seed),
+            stopping.held_out_first(count, inputs.seed),
             stopping.held_out_count(count),
         )
-        if training.times is not None:
+        if inputs.times is not None:
             # Random sessions alone would teach the mixer to undo what `counts` knows of fashion.
-            newest = np.argsort(-training.times[order], kind="stable")[: int(_NEWEST * wanted)]
+            newest = np.argsort(-inputs.times[order], kind="stable")[: int(_NEWEST * wanted)]
             order = np.concatenate([order[newest], np.delete(order, newest)])
-        return training, order[:wanted]
-    sessions, times = Sessions.concatenate([training.sessions, watched]), training.times
-    times = None if times is None else np.pad(times, (0, len(watched)), constant_values=np.nan)
-    joined = dataclasses.replace(training, sessions=sessions, times=times, watched=None)
+        return inputs, order[:wanted]
+    sessions = Sessions.concatenate([inputs.sessions, watched])
+    times, customers = (
+        None if known is None else np.pad(known, (0, len(watched)), constant_values=unknown)
+        for known, unknown in ((inputs.times, np.nan), (inputs.customers, -1))
+    )
+    joined = dataclasses.replace(
+        inputs, sessions=sessions, times=times, customers=customers, watched=None
+    )
     return joined, np.arange(count, len(sessions))
 
 
-def _mix(network: NetworkScorer, training: Training, held_out: np.ndarray) -> HybridScorer:
-    rng, allowed = generator("hybrid", training.seed), np.ones(training.catalogue_size, bool)
-    monitor = Stage(training.monitor, "counts", 0.8, 0.95)
-    counted = counts.fit(dataclasses.replace(training, monitor=monitor))
-    unseeing = CountsScorer(counts.counter_of(training).tables(held_out), counted.weights)
-    carts = cross_fitting.some_carts(training.sessions.take(held_out), _MOST_EXAMPLES, rng)
+def finish(inputs: FitInputs, network: NetworkScorer) -> HybridScorer:
+    inputs, held_out = _with_held_out(inputs)
+    rng, allowed = generator("hybrid", inputs.seed), np.ones(inputs.catalogue_size, bool)
+    monitor = Stage(inputs.monitor, "counts", 0.8, 0.95)
+    counted = counts.fit(dataclasses.replace(inputs, monitor=monitor))
+    unseeing = CountsScorer(counts.Counter.of(inputs).tables(held_out), counted.weights)
+    carts = counts.some_carts(inputs.sessions.take(held_out), _MOST_EXAMPLES, rng)
     opinions = _opinions(network, unseeing, carts, allowed)
     examples = (
-        mixer.Examples.of(inputs, items, piece.items[piece.stops])
-        for (items, inputs), piece in zip(opinions, carts.pieces(mixer.CARTS_A_CALL), strict=True)
+        mixer.Examples.of(one.inputs, one.items, piece.items[piece.stops])
+        for one, piece in zip(opinions, carts.pieces(mixer.CARTS_A_CALL), strict=True)
     )
-    return HybridScorer(network, counted, mixer.fit(examples, _RECIPE, rng))
+    return HybridScorer(network, counted, mixer.fit(examples, _MIXER, rng))
 
 
 def _opinions(
@@ -150,12 +160,30 @@ def _opinions(
 
 
 def _mixer_inputs(
-    described: mixer.Inputs, counted: np.ndarray, learned: np.ndarray
-) -> mixer.Inputs:
+    described: mixer.MixerInputs, counted: np.ndarray, learned: np.ndarray
+) -> mixer.MixerInputs:
     """The parts' log probabilities [C, M + 1], and a few features that say which to trust."""
     parts = np.maximum(np.array([counted, learned]), -14) / 3
-    return mixer.Inputs(
+    return mixer.MixerInputs(
         np.concatenate([parts[:, :, :-1], described.features[evidence.OF_THE_ITEM]]),
         np.hstack([described.context, parts[:, :, -1].T, parts[:, :, :-1].max(axis=2).T]),
         counted,
     )
+
+
+def _demand(size: Size, settings: ModelSettings, loss: str) -> Demand:
+    network, counted = network_demand(size, settings, loss), counts.demand(size, settings, loss)
+    return Demand(network.seconds + 2 * counted.seconds, network.memory + 1.5 * counted.memory)
+
+
+HYBRID = as_model(
+    "hybrid",
+    job,
+    restore,
+    finish,
+    demand=_demand,
+    config=CountsConfig(),
+    learns_from_aggregate=True,
+    large_catalogue=LARGE_FOR_HYBRID,
+    ignores=("candidate",),
+)

@@ -1,1 +1,0 @@
-"""`counts`, mixed with a GRU."""

@@ -1,0 +1,380 @@
+"""The one way to fit a next-item model: a study describes its fits, and calls `fit_many`.
+
+A `FitTask` becomes a cell. The cell turns it into `FitInputs`, fits the model, and keeps the ranks
+that the model gave the test sessions' targets. Shapes: P predictions.
+"""
+
+import dataclasses
+import functools
+import numbers
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from recsys_jax.datasets.session_data import SessionData, market_key
+from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.datasets.vocabulary import UNKNOWN, Vocabulary
+from recsys_jax.engines import Engine
+from recsys_jax.errors import DivergedError, InputError
+from recsys_jax.monitor import Monitor, Stage, prefixed, within
+from recsys_jax.nextitem import evaluation, splits
+from recsys_jax.nextitem.carts import Carts
+from recsys_jax.nextitem.lengths import LengthProfile
+from recsys_jax.nextitem.protocol import (
+    OF_THE_SESSIONS,
+    Demand,
+    FitInputs,
+    Model,
+    OneItemOrders,
+    Scorer,
+    Size,
+    asked_for,
+)
+from recsys_jax.nextitem.settings import ModelSettings
+from recsys_jax.options import settings_of
+from recsys_jax.runs.cell import Cell, Grouping, Outcome
+from recsys_jax.runs.runner import Run
+from recsys_jax.seeds import digest, seed_of
+
+NO_LOSS = "none"
+OFFERED_TO_METRICS = ("item_ids", "market")
+_FIT_SHARE = 0.97  # Of a cell's progress.
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """A model with all that it is told, besides its data."""
+
+    model: Model
+    loss: str
+    settings: ModelSettings
+    engine: Engine
+
+    @property
+    def label(self) -> str:
+        plain = self.loss in (NO_LOSS, "cross_entropy", self.model.loss)
+        return self.model.name if plain else f"{self.model.name} ({self.loss})"
+
+    def demand(self, size: Size) -> Demand:
+        return self.model.demand(size, self.settings, self.loss)
+
+    def seed(self, seed: int, market: str | None, repeat: int, training: np.ndarray) -> int:
+        """So equal fits of different studies are equal. One that is not scored has no market."""
+        where = [] if market is None else [market_key(market)]
+        return seed_of(seed, *where, self.label, repeat, len(training))
+
+    def identity(self) -> dict[str, Any]:
+        model = self.model
+        found = {"model": model.name, "loss": self.loss, "settings": settings_of(self.settings)}
+        # Even an empty version tells a user's model from a built-in one of the same name.
+        found |= {"version": model.version} if model.version or not model.reusable else {}
+        return found | ({"config": settings_of(model.config)} if model.config else {})
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class HeldOut:
+    """The sessions that a model is scored on. They may hold items that it does not know."""
+
+    data: SessionData
+    sessions: np.ndarray  # Indices of the data's.
+    ks: tuple[int, ...]  # The lengths of a list, ascending.
+    last_item: bool = False  # Only that is asked for, and training lacks it in every session.
+    longest_cart: int | None = None
+    own_metrics: Mapping[str, Callable] | None = None
+    detailed: bool = False  # Whether to keep what `evaluate` needs for its groups and intervals.
+
+    @functools.cached_property
+    def predictions(self) -> np.ndarray:
+        """How many each session asks for."""
+        lengths = self.data.sessions.lengths[self.sessions]
+        return np.ones_like(lengths) if self.last_item else lengths - 1
+
+    @functools.cached_property
+    def session_of(self) -> np.ndarray:
+        """[P]: each prediction's session in the data."""
+        return np.repeat(self.sessions, self.predictions)
+
+    @functools.cached_property
+    def repeated(self) -> np.ndarray:
+        """[P]: whether the target came earlier in its session."""
+        sessions = self.data.sessions.take(self.sessions)
+        keys = sessions.session_of_events() * len(self.data.vocabulary) + sessions.items
+        repeated = np.ones(len(keys), bool)
+        repeated[np.unique(keys, return_index=True)[1]] = False
+        return repeated[Carts.before_targets(sessions, self.last_item).stops]
+
+    @functools.cached_property
+    def identity(self) -> str:
+        data = self.data.take(self.sessions)
+        # A user's metrics are worked out from the stored lists, so their code plays no part.
+        kept = bool(self.own_metrics), self.detailed
+        asked = self.ks, self.last_item, self.longest_cart
+        return digest(data.fingerprint(), data.persons, asked, kept)
+
+    def questions(self, items: Vocabulary, known: SessionData | None) -> evaluation.Questions:
+        """For a model of these `items`, which was fitted on a part of the `known` data."""
+        data = self.data.take(self.sessions)
+        sessions = data.sessions
+        if items is not data.vocabulary:
+            own = items.encode(data.vocabulary.ids.to_pylist())
+            sessions = Sessions(own[sessions.items], sessions.offsets)
+        customers = known and data.persons_among(known)
+        asked = self.last_item, self.longest_cart, data.times, customers
+        return evaluation.Questions.of(sessions, *asked)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class FitTask:
+    """One fit, as plain data. The model's items are those of `data`."""
+
+    learner: Learner
+    data: SessionData
+    training: np.ndarray  # Indices of the data's sessions.
+    seed: int
+    market: str  # Recommendations keep to its catalogue.
+    repeat: int = 0
+    test: HeldOut | None = None  # With None, the result is the model's arrays.
+    one_item_orders: np.ndarray | None = None  # Indices. By default a share like `training`'s.
+    watchable: int | None = None  # The first so many of `training`, if the rest are borrowed.
+    start: Mapping[str, np.ndarray] | None = None  # The arrays of a fit to fine-tune.
+
+
+class Ranks(NamedTuple):
+    """Where a model ranked each of its P targets."""
+
+    ranks: np.ndarray  # [P]: 1 for the best, and inf beyond the list.
+    sessions: np.ndarray  # [P]: the same number for the predictions of one session.
+
+    def among(self, chosen: np.ndarray) -> "Ranks":
+        return Ranks(self.ranks[chosen], self.sessions[chosen])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FitResult:
+    """Reads a cell's outcome. If training diverged, there is nothing else to read."""
+
+    outcome: Outcome
+    test: HeldOut | None
+    items: Vocabulary
+    market: str
+    _measured: dict[int, dict[str, float]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def diverged(self) -> str | None:
+        return self.outcome.get("diverged")
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Of a fit that had no test."""
+        return within("scorer/", self.outcome)
+
+    def ranks(self, k: int | None = None) -> Ranks:
+        """For a list of `k`, which is by default the longest."""
+        assert self.test
+        stored = self.outcome["ranks"]
+        listed = (stored > 0) & (stored <= (k or self.test.ks[-1]))
+        return Ranks(np.where(listed, stored, np.inf), self.test.session_of)
+
+    @functools.cached_property
+    def hits(self) -> np.ndarray:
+        """The right predictions in each test session."""
+        assert self.test
+        counts = self.test.predictions
+        return np.add.reduceat(self.outcome["ranks"] > 0, np.cumsum(counts) - counts, dtype=int)
+
+    def metrics(self, k: int | None = None) -> dict[str, float]:
+        """The public metrics and the user's. It is empty if training diverged."""
+        if self.diverged or not self.test:
+            return {}
+        if (k := k or self.test.ks[-1]) not in self._measured:
+            public = self.outcome["metrics"][self.test.ks.index(k)]
+            self._measured[k] = public | self.own_metrics(k)
+        return self._measured[k]
+
+    def own_metrics(self, k: int, chosen: np.ndarray | slice = slice(None)) -> dict[str, float]:
+        """Over the chosen predictions."""
+        assert self.test
+        found = {}
+        for name, metric in (self.test.own_metrics or {}).items():
+            offered = {"item_ids": self.items.ids.to_numpy(False), "market": self.market}
+            asked = {one: offered[one] for one in asked_for(metric, 2, offered, name)}
+            lists, targets = self.outcome["lists"][chosen, :k], self.outcome["targets"][chosen]
+            value = np.asarray(metric(lists.astype(int), targets.astype(int), **asked))
+            if value.shape or not isinstance(value.item(), numbers.Real):
+                gave = f"an array of shape {value.shape}" if value.shape else repr(value.item())
+                raise InputError(f"The metric {name!r} must give one number, and gave {gave}.")
+            found[name] = float(value)
+        return found
+
+
+def fit_many(tasks: Sequence[FitTask], run: Run, reuse_siblings: bool = False) -> list[FitResult]:
+    """Fits and scores. Equal tasks are computed once, and stored ones not again."""
+    described = functools.cache(_described)
+    cells = [_cell(task, *described(task.data)) for task in tasks]
+    return [
+        FitResult(outcome, task.test, task.data.vocabulary, task.market)
+        for task, outcome in zip(tasks, run.compute(cells, reuse_siblings), strict=True)
+    ]
+
+
+def _described(data: SessionData) -> tuple[str, LengthProfile]:
+    """What is worked out once for all the tasks on the same data."""
+    parts = [part for part in (data, data.one_item_orders) if part]
+    known = [one for part in parts for one in (part.fingerprint(), part.persons)]
+    return digest(*known), LengthProfile.of(data.sessions)
+
+
+def _cell(task: FitTask, data_digest: str, profile: LengthProfile) -> Cell:
+    learner, model, start = task.learner, task.learner.model, task.start or {}
+    shared = learner.identity() | {"data": data_digest}
+    identity = shared | {
+        "cell": "fit",
+        "seed": task.seed,
+        "market": task.market if task.test or "market" in model.asks else None,
+        "repeat": task.repeat,
+        "training": digest(task.training, task.one_item_orders, task.watchable),
+        "start": digest(*(start[name] for name in sorted(start))),
+        "test": task.test and task.test.identity,
+    }
+    grouping = None
+    if model.job and learner.engine.name == "portable":
+        # A network that is built from what differs between fits cannot share their program.
+        own = identity if {*model.asks} & {*OF_THE_SESSIONS} else None
+        family = digest(shared, task.market if "market" in model.asks else None, own)
+        grouping = Grouping(family, (task, profile), _fit_together)
+    targets = int((task.data.sessions.lengths[task.training] - 1).sum())
+    demand = learner.demand(Size(len(task.training), targets, len(task.data.vocabulary)))
+    compute = functools.partial(_fit_alone, task, profile)
+    return Cell(
+        identity, compute, *demand, grouping, reusable=model.reusable, on_host=model.on_host
+    )
+
+
+def _inputs(task: FitTask, profile: LengthProfile, monitor: Monitor) -> FitInputs:
+    learner, data, chosen, watched = task.learner, task.data, task.training, None
+    if task.watchable and learner.settings.converge:
+        from recsys_jax.nextitem.trainer.stopping import held_out_count
+
+        watched, rest = np.split(chosen, [held_out_count(task.watchable)])
+        chosen = rest if task.watchable > 1 else chosen
+    sessions = data.sessions.take(chosen)
+    return FitInputs(
+        sessions=sessions.without_last() if task.test and task.test.last_item else sessions,
+        catalogue_size=len(data.vocabulary),
+        item_ids=data.item_ids,
+        market=task.market,
+        products=_products(data),
+        times=None if data.times is None else data.times[chosen],
+        customers=None if data.persons is None else data.persons[chosen],
+        one_item_orders=_one_item_orders(task),
+        aggregate=data.aggregate,
+        watched=None if watched is None else data.sessions.take(watched),
+        start=task.start,
+        seed=task.seed,
+        settings=learner.settings,
+        config=learner.model.config,
+        loss=learner.loss,
+        engine=learner.engine,
+        profile=profile,
+        monitor=Stage(monitor, "fit", 0, _FIT_SHARE),
+    )
+
+
+def _products(data: SessionData) -> pa.Table | None:
+    """The product list in the order of the items."""
+    if data.products is None:
+        return None
+    rows = Vocabulary(data.products["item"].combine_chunks()).encode(data.item_ids)
+    return data.products.take(pa.array(rows, mask=rows == UNKNOWN))
+
+
+def _one_item_orders(task: FitTask) -> OneItemOrders | None:
+    if (orders := task.data.one_item_orders) is None:
+        return None
+    chosen = task.one_item_orders
+    some = orders.take(
+        splits.one_item_orders_beside(task.data, task.training) if chosen is None else chosen
+    )
+    items = task.data.vocabulary.encode(some.item_ids)[some.sessions.items]
+    return OneItemOrders(items, some.times, some.persons)
+
+
+def _fit_alone(task: FitTask, profile: LengthProfile, monitor: Monitor) -> Outcome:
+    model, inputs, began = task.learner.model, _inputs(task, profile, monitor), time.monotonic()
+    if model.job:
+        from recsys_jax.nextitem.trainer import fitting
+
+        return _finished(task, inputs, fitting.fit(model.job(inputs)), monitor)
+    scorer = model.fit(inputs)
+    seconds = monitor.earlier_seconds + time.monotonic() - began
+    return _outcome(task, inputs, scorer, monitor) | {"seconds": seconds}
+
+
+def _fit_together(
+    members: Sequence[tuple[FitTask, LengthProfile]], monitors: Sequence[Monitor]
+) -> Iterator[tuple[int, Any]]:
+    """The networks train side by side, on all the devices."""
+    import jax
+
+    from recsys_jax.nextitem.trainer import fitting
+
+    inputs = [_inputs(*member, one) for member, one in zip(members, monitors, strict=True)]
+    job = members[0][0].learner.model.job
+    assert job
+    for at, network in fitting.fit_together(list(map(job, inputs)), jax.local_devices()):
+        if isinstance(network, DivergedError):
+            yield at, {"diverged": str(network)}
+        else:
+            yield at, _finished(members[at][0], inputs[at], network, monitors[at])  # OVERLAP
+
+
+def _finished(task: FitTask, inputs: FitInputs, network: Any, monitor: Monitor) -> Outcome:
+    learner, history, began = task.learner, network.history, time.monotonic()
+    scorer = learner.model.finish(inputs, network) if learner.model.finish else network
+    seconds = history.seconds + time.monotonic() - began
+    about = {"model": learner.model.name, "loss": learner.loss, "label": learner.label}
+    about |= {"market": task.market} if task.test else {}
+    sizes = {"repeat": task.repeat, "sessions": len(task.training)}
+    return _outcome(task, inputs, scorer, monitor) | {
+        "seconds": seconds,
+        "history": {**about, **sizes, "cut_short": history.cut_short},
+        "history/loss": history.loss,
+        "history/gain": history.gain,
+    }
+
+
+def _outcome(task: FitTask, inputs: FitInputs, scorer: Scorer, monitor: Monitor) -> Outcome:
+    if task.test is None:
+        return prefixed("scorer/", scorer.arrays())
+    data, monitor = task.data, Stage(monitor, "score", _FIT_SHARE, 1)
+    learned = dataclasses.replace(data, sessions=inputs.sessions).item_counts()
+    questions = task.test.questions(data.vocabulary, data)
+    return score(scorer, task.test, questions, data.item_counts(task.market), learned, monitor)
+
+
+def score(
+    scorer: Scorer,
+    test: HeldOut,
+    questions: evaluation.Questions,
+    item_counts: np.ndarray,
+    training_counts: np.ndarray,
+    monitor: Monitor,
+) -> Outcome:
+    """What `FitResult` reads. A rank takes a byte or two, and is 0 for a miss."""
+    began = time.monotonic()
+    found = evaluation.evaluate(scorer, questions, item_counts, test.ks, training_counts, monitor)
+    ranks = np.nan_to_num(found.ranks, posinf=0).astype(np.min_scalar_type(test.ks[-1]))
+    outcome: Outcome = {"ranks": ranks, "metrics": found.metrics}
+    if test.own_metrics:
+        outcome |= {"lists": found.lists, "targets": questions.targets}
+    if test.detailed:
+        lists = (found.lists[:, :k] for k in test.ks)
+        parts = [evaluation.by_session(one, questions.sessions, item_counts) for one in lists]
+        outcome["novelty"], outcome["sole_coverage"] = np.swapaxes(parts, 0, 1)
+        counts = np.append(training_counts, 0)[questions.targets]
+        outcome["seen"] = counts > 0
+        outcome["popular"] = counts > np.median(training_counts[training_counts > 0])
+    return outcome | {"score_seconds": time.monotonic() - began}
