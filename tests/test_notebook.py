@@ -74,7 +74,7 @@ class Runtime:
         )
         venv.create(root, symlinks=True)
         (self.site,) = root.glob("lib/python*/site-packages")
-        for name in ("pip", "setuptools"):
+        for name in ("lazy_loader", "pip", "setuptools"):
             owner = importlib.metadata.distribution(name)
             for top in {file.parts[0] for file in owner.files} - {"..", "__pycache__"}:
                 (self.site / top).symlink_to(owner.locate_file(top))
@@ -147,6 +147,22 @@ def test_an_archive_in_the_working_folder_needs_no_upload_and_nor_does_a_second_
     assert (done := runtime.install()).returncode == 0, done.stderr
 
 
+@pytest.mark.parametrize("opened_in", [".", "experiments", ".."])
+def test_in_a_checkout_the_dependencies_are_installed(runtime, opened_in):
+    checkout = runtime.content / "recsys-jax"
+    for folder in ("recsys_jax", "experiments"):
+        (checkout / folder).mkdir(parents=True)
+    (checkout / "recsys_jax" / "__init__.py").touch()
+    (checkout / "pyproject.toml").write_text(
+        '[project]\nname = "recsys-jax"\nversion = "1"\ndependencies = ["needed"]\n'
+        '[tool.setuptools]\npackages = ["recsys_jax"]'
+    )
+    runtime.offer("needed", "1")
+    runtime.content = checkout / opened_in
+    assert (done := runtime.install(dependencies=True)).returncode == 0, done.stderr
+    assert (runtime.site / "needed").exists()
+
+
 def test_a_cancelled_upload_and_a_wrong_file_are_explained(runtime):
     assert "Nothing was uploaded" in runtime.install("").stderr.splitlines()[-1]
     for wrong in (ROOT / "data" / "shop.csv.gz", runtime.offer("other", "1")):
@@ -177,9 +193,10 @@ def run_cells(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.setenv("RECSYS_JAX_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # For the commands that it starts.
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # The shell replaces it.
 
-    def run(names, **parameters):
+    def run(names, between=None, **parameters):
         shell, printed = InteractiveShell(), {}
         shell.run_cell(CELLS["parameters"]).raise_error()
         assert (SMALL | parameters).keys() <= shell.user_ns.keys()
@@ -187,6 +204,8 @@ def run_cells(tmp_path, monkeypatch, capsys):
         for name in names:
             shell.run_cell(CELLS[name]).raise_error()
             printed[name] = capsys.readouterr().out
+            if between:
+                between(name, shell.user_ns)
         return printed
 
     dispatch = jax.config.values["jax_cpu_enable_async_dispatch"]
@@ -214,10 +233,28 @@ def test_the_notebook_runs_to_its_end_though_the_downloads_fail(run_cells, tmp_p
     assert _reports(tmp_path / "runs") == studies
     for study in studies:
         assert "Simulated data" in (tmp_path / "runs" / study / "report.html").read_text()
-    assert [*printed][-1] == "benchmark"
-    assert re.search(
-        rf"device: +1 x cpu.*jax {jax.__version__}.*engine cpu", printed["benchmark"], re.S
+    assert re.fullmatch(
+        rf"```text\n.*device: +1 x cpu.*jax {jax.__version__}.*engine cpu.*"
+        r"\nsaturation --market=sweden [^\n]*: \d+ s\n```\n",
+        printed["benchmark"],
+        re.S,
     )
+
+
+def test_the_command_runs_before_the_notebook_takes_the_device():
+    before = [*CELLS][: [*CELLS].index("sweden")]
+    check = "assert not jax._src.xla_bridge.backends_are_initialized()"
+    program = "\n".join([*(CELLS[name] for name in before), check])
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_once_the_notebook_holds_the_tpu_the_study_runs_within_it(run_cells, tmp_path):
+    def held(*_):
+        raise RuntimeError("`saturation` stopped. Error: Another process holds the TPU")
+
+    small = {"scale": 0.001, "models": "popularity", "fractions": 1}
+    run_cells(["install", "setup", "sweden"], lambda _, ns: ns.update(command=held), SWEDEN=small)
+    assert _reports(tmp_path / "runs") == {"sweden"}
 
 
 def test_the_options_take_data_from_files_and_an_upload_and_keep_runs_on_drive(
@@ -225,11 +262,16 @@ def test_the_options_take_data_from_files_and_an_upload_and_keep_runs_on_drive(
 ):
     files = types.ModuleType("files")
     exec(FILES, vars(files))
-    colab = types.SimpleNamespace(files=files, drive=types.SimpleNamespace(mount=os.mkdir))
+    flushed = []
+    drive = types.SimpleNamespace(
+        mount=os.mkdir,
+        flush_and_unmount=lambda: flushed.append(_reports(tmp_path / "drive/MyDrive/recsys-jax")),
+    )
+    colab = types.SimpleNamespace(files=files, drive=drive)
     monkeypatch.setitem(sys.modules, "google.colab", colab)
     monkeypatch.setenv("CHOSEN", str(ROOT / "data" / "shop.csv.gz"))
     run_cells(
-        ["install", "setup", "public-sessions", "public-ratings", "orders"],
+        ["install", "setup", "public-sessions", "public-ratings", "orders", [*CELLS][-1]],
         KEEP_ON_DRIVE=True,
         MY_ORDERS="upload",
         SESSIONS=ROOT / "data" / "orders.csv",
@@ -237,4 +279,4 @@ def test_the_options_take_data_from_files_and_an_upload_and_keep_runs_on_drive(
         RATINGS=ROOT / "data" / "ratings.csv",
     )
     studies = {"public_sessions", "beta_sweep", "shop.csv/describe"}
-    assert _reports(tmp_path / "drive" / "MyDrive" / "recsys-jax") == studies
+    assert flushed == [studies]

@@ -5,8 +5,11 @@ import inspect
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 import recsys_jax
@@ -35,6 +38,7 @@ def test_an_unknown_command_suggests_one(cli):
 def test_help_and_the_public_names_import_nothing_slow():
     program = """
 import sys
+import tomllib
 from recsys_jax import describe, load_sessions, minimize, saturation
 from recsys_jax.cli import main
 main.run(["--help"])
@@ -107,3 +111,20 @@ def test_a_configs_docstring_has_the_help_and_default_of_each_flag():
 def test_data_in_place_of_the_config_is_explained():
     with pytest.raises(recsys_jax.InputError, match="SaturationConfig"):
         recsys_jax.saturation("orders.csv")
+
+
+def test_the_version_is_that_of_the_project(cli):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert cli("--version")[:2] == cli("saturation", "--version")[:2]
+    assert cli("--version")[:2] == (0, f"recsys-jax {version}\n")
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("rows", [32_769, 40_000])
+def test_the_installed_jax_sums_the_squares_of_a_product(rows):
+    """jax 0.10.2 does not, at these sizes (jax issue 39103), so pyproject.toml excludes it."""
+    rng = np.random.default_rng(0)
+    vectors, matrix = (rng.standard_normal((n, 3), np.float32) for n in (rows, 3))
+    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "float32"):
+        found = jax.jit(jax.vmap(lambda row: ((matrix @ row) ** 2).sum()))(vectors)
+    np.testing.assert_allclose(found, ((vectors @ matrix.T) ** 2).sum(1), rtol=1e-3, atol=1e-4)

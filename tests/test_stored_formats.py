@@ -51,27 +51,40 @@ def test_a_run_folder_gives_its_report_and_keeps_its_cells(version, cli, tmp_pat
     assert (folder / "results.csv").read_text() == (version / "run" / "results.csv").read_text()
 
 
-@pytest.mark.parametrize(
-    ("study", "flags", "kept"),
-    [
-        (
-            "transfer",
-            f"--data={ROOT / 'data' / 'orders.csv'} --target=sweden --models=markov_last "
-            "--validation_share=0.4 --fractions=1 --epochs=1",
-            {"centroid": True},
-        ),
-        ("factorize", f"--data={ROOT / 'data' / 'ratings.csv'}", {"factors": 10, "biases": False}),
-    ],
-    ids=["transfer", "factorize"],
-)
-def test_a_run_goes_on_under_the_defaults_that_it_began_with(study, flags, kept, cli, tmp_path):
-    folder = shutil.copytree(STORED / "v1" / f"begun_{study}", tmp_path / "run")
-    command = study, *re.split(" (?=--)", flags), f"--out={folder}"
+ORDERS, RATINGS = (f"--data={ROOT / 'data' / name}" for name in ("orders.csv", "ratings.csv"))
+BEGUN = {
+    "v1/begun_transfer": (
+        f"{ORDERS} --target=sweden --models=markov_last --validation_share=0.4 --fractions=1",
+        "--nocentroid",
+    ),
+    "v1/begun_factorize": (RATINGS, "--search"),
+    "v2/begun_factorize": (RATINGS, "--nosearch"),
+    "v2/begun_saturation": ("--market=sweden --models=markov_last,popularity", "--scale=0.002"),
+    "v2/begun_sufficiency": (f"{ORDERS} --market=sweden --epochs=1", "--models=counts"),
+    "v2/begun_train": (f"--data={ROOT / 'data' / 'baskets.txt'} --epochs=1", "--model=counts"),
+}
+
+
+def _interrupt(*_, **__):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("begun", BEGUN)
+@pytest.mark.parametrize("to_the_end", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_run_goes_on_with_the_settings_that_it_recorded(
+    begun, to_the_end, cli, tmp_path, monkeypatch
+):
+    folder, (flags, other) = shutil.copytree(STORED / begun, tmp_path / "run"), BEGUN[begun]
+    before = json.loads((folder / "run.json").read_text())
+    command = before["study"], *re.split(" (?=--)", flags), f"--out={folder}"
+    if not to_the_end:
+        monkeypatch.setattr("recsys_jax.runs.runner.Run.compute", _interrupt)
     for again in (False, True):
         status, _, errors = cli(*command)
-        assert (status, "so it keeps" in errors, "already done" in errors) == (0, True, again)
-        assert kept.items() <= json.loads((folder / "run.json").read_text())["config"].items()
-    status, _, errors = cli(*command, "--nocentroid" if study == "transfer" else "--factors=3")
+        assert (status, "already done" in errors) == ((0, again) if to_the_end else (130, False))
+        now = json.loads((folder / "run.json").read_text())["config"]
+        assert {name: value for name, value in before["config"].items() if now[name] != value} == {}
+    status, _, errors = cli(*command, other)
     assert (status, "holds another run" in errors) == (2, True)
 
 
