@@ -328,7 +328,10 @@ def _fit_together(
         if isinstance(network, DivergedError):
             yield at, {"diverged": str(network)}
         else:
-            yield at, _finished(members[at][0], inputs[at], network, monitors[at])  # OVERLAP
+            yield (
+                at,
+                functools.partial(_finished, members[at][0], inputs[at], network, monitors[at]),
+            )
 
 
 def _finished(task: FitTask, inputs: FitInputs, network: Any, monitor: Monitor) -> Outcome:

@@ -216,6 +216,7 @@ def require_memory(
             f"Training {learner.label} on {size.items:,} items",
             "Lower --embedding_size, --hidden_size or --batch_size, use the sampled_softmax loss, "
             "or keep fewer items.",
+            learner.model.on_host,
         )
 
 

@@ -16,10 +16,9 @@ from recsys_jax.engines import Engine
 from recsys_jax.runs import code_digest
 from recsys_jax.runs.cell import Cell
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies import session_cells
+from recsys_jax.studies import session_inputs
 
 PACKAGE = Path(rj.__file__).parent
-BASKETS = Path(__file__).parents[2] / "data" / "baskets.txt"
 
 
 @pytest.fixture
@@ -91,14 +90,11 @@ def test_another_engine_or_precision_computes_again_in_the_same_folder(command, 
 
 
 def test_a_users_model_leaves_no_cell_for_the_built_in_one_of_its_name():
-    data, config = rj.load_sessions(BASKETS), rj.TrainConfig()
-    corpus = session_cells.Corpus(data)
+    def identity(model):
+        (learner,) = session_inputs.learners_of(rj.TrainConfig(), [model], 10)
+        return learner.identity()
 
-    def key(model):
-        (learner,) = session_cells.learners_of([model], (), corpus.items)
-        return session_cells.fit_cell(corpus, config, learner, np.arange(9)).key
-
-    assert key(rj.network_model("sasrec", rj.nextitem.Gru)) != key("sasrec")
+    assert identity(rj.network_model("sasrec", rj.nextitem.Gru)) != identity("sasrec")
 
 
 def test_recompute_reuses_nothing(command, cli):
