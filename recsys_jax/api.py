@@ -79,15 +79,17 @@ def execute(
             return _run(study, inputs, run)
         record = _record(study, inputs, sources, reading, engine)
         record |= {} if sources or changed_in(reading) else {"request": request}
-        with run_folder.locked(out):
+        with files.locked(out):
             chosen = given & changed_in(config).keys()
             run_folder.claim(out, record, guard, replace_own=not study.trains, given=chosen)
             if kept:
                 run.say(going_on)
             result = dataclasses.replace(_run(study, inputs, run), folder=out)
             check_result(result, out, guard)
-            run_folder.write_manifest(out, record)
-            write_result(result, out)
+            replaced = run_folder.replaced_files(out, study.name, run.cell_files)
+            with files.replacing(out, replaced) as staged:
+                run_folder.write_manifest(staged, record)
+                write_result(result, staged)
         return result
 
 
@@ -145,14 +147,14 @@ def _record(
     reading: ReadOptions,
     engine: Engine | None,
 ) -> dict[str, Any]:
-    """What run.json says of a run."""
+    """What run.json says of a run. It is passed on with the report, so it hides --keep's values."""
+    reading = _without_ids(reading)
     return {
         "study": study.name,
         "config": settings_of(inputs.config),
         "reading": settings_of(reading),
         "data_fingerprint": inputs.fingerprint,
         "command": _command(study, inputs.config, sources, reading),
-        "report_command": _command(study, inputs.config, sources, _without_ids(reading)),
         "engine": engine and engine._asdict(),
         # To ask JAX for its devices is to take them.
         "devices": devices.describe_devices() if study.trains else [devices.describe_host()],

@@ -3,9 +3,9 @@
 import dataclasses
 import sys
 
+from recsys_jax import files
 from recsys_jax.cli.command import Command
 from recsys_jax.errors import InputError
-from recsys_jax.files import user_path
 from recsys_jax.guard import Guard
 from recsys_jax.options import Options, option
 from recsys_jax.report.output import build_report
@@ -24,9 +24,9 @@ def _run(options: ReportOptions) -> None:
 
     if not options.out:
         raise InputError("Name the run folder with --out.")
-    folder = user_path(options.out)
+    folder = files.user_path(options.out)
     run_folder.read_manifest(folder)
-    with run_folder.locked(folder):
+    with files.locked(folder):
         try:
             print_presentation(build_report(folder, Guard(overwrite=options.overwrite)))
         except InputError:

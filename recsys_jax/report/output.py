@@ -39,7 +39,7 @@ def _check_exhibits(shown: Presentation, folder: Path, guard: Guard) -> None:
 
 
 def write_result(result: Result, folder: Path) -> None:
-    """After `check_result`."""
+    """Into the empty folder of `files.replacing`, after `check_result` on the real one."""
     if result.model is not None:
         result.model.save(folder, overwrite=True)
     for name, table in ((run_folder.RESULTS, result.results), (run_folder.HISTORY, result.history)):

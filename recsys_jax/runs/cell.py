@@ -99,11 +99,11 @@ class CellStore:
     def save_checkpoint(self, key: str, snapshot: Mapping[str, np.ndarray]) -> int:
         """Returns the bytes that were written."""
         self._write(key, "checkpoint.npz", {name: np.asarray(a) for name, a in snapshot.items()})
-        return self._path(key, "checkpoint.npz").stat().st_size if self._folder else 0
+        return self.path(key, "checkpoint.npz").stat().st_size if self._folder else 0
 
     def discard(self, key: str, *endings: str) -> None:
         for ending in (endings or ("npz", "checkpoint.npz")) if self._folder else ():
-            self._path(key, ending).unlink(missing_ok=True)
+            self.path(key, ending).unlink(missing_ok=True)
 
     def why_stale(self, keys: Iterable[str], own: bool) -> str | None:
         """If some of these cells are stored under another provenance: how the newest differs."""
@@ -123,12 +123,12 @@ class CellStore:
             return "they have no digest of the code that computed them"
         return None
 
-    def _path(self, key: str, ending: str) -> Path:
+    def path(self, key: str, ending: str = "npz") -> Path:
         assert self._folder
         return self._folder / f"{key}.{self._provenance[key].tag}.{ending}"
 
     def _read(self, key: str, ending: str) -> Outcome | None:
-        outcome = _read(self._path(key, ending)) if self._folder else None
+        outcome = _read(self.path(key, ending)) if self._folder else None
         return outcome if outcome and outcome.pop(_PROVENANCE, None) else None
 
     def _write(self, key: str, ending: str, outcome: Outcome) -> None:
@@ -136,7 +136,7 @@ class CellStore:
             self._folder.mkdir(exist_ok=True)
             arrays = _encode({**outcome, _PROVENANCE: dataclasses.asdict(self._provenance[key])})
             arrays[_VERSION] = np.array(FORMAT_VERSION)
-            files.write_arrays(self._path(key, ending), arrays)
+            files.write_arrays(self.path(key, ending), arrays)
 
 
 def as_stored(outcome: Outcome) -> Outcome:

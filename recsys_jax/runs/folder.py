@@ -3,12 +3,10 @@
 import contextlib
 import json
 import platform
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from recsys_jax import files
 from recsys_jax.errors import InputError
@@ -22,18 +20,18 @@ RESULTS, SUMMARY, REPORT, PRESENTATION = "results.csv", "summary.json", "report.
 HISTORY = "training_history.csv"
 _OUTPUTS = (RESULTS, SUMMARY, REPORT, PRESENTATION, HISTORY)
 _MODEL = (saved_model.MANIFEST, saved_model.ARRAYS)
-_LOCK = ".lock"
+_SAVE_A_MODEL = ("train", "factorize")
 MAKER = "recsys-jax"  # Figures and LaTeX tables bear it.
 _HOW_IT_RUNS = ("engine", "precision", "cells_at_once", "recompute")
 _PACKAGES = ("recsys-jax", "jax", "jaxlib", "flax", "optax", "numpy", "pyarrow", "scipy")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    if not (folder / MANIFEST).is_file():
+    if not (path := files.located(folder, MANIFEST)).is_file():
         raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}.")
     cure = "Run the study's command with --overwrite, or with another --out."
     kinds = {"study": str, "config": dict, "data_fingerprint": str, "versions": dict}
-    stored = read_versioned(folder / MANIFEST, FORMAT_VERSION, cure, **kinds)
+    stored = read_versioned(path, FORMAT_VERSION, cure, **kinds)
     if stored["study"] == "factorize":  # Release 0.1 had neither, and so no flags to record.
         stored["config"] = {"biases": False, "search": False} | stored["config"]
     return stored
@@ -65,9 +63,12 @@ def unfinished(parent: Path, study: str, request: str) -> Path | None:
 
 def spare_inputs(folder: Path, guard: Guard) -> None:
     """Refuses, before any work, a folder whose files would be among the inputs."""
-    for path in (folder, *(folder / n for n in (MANIFEST, _LOCK, "cells", *_OUTPUTS, *_MODEL))):
+    for path in (
+        folder,
+        *(folder / n for n in (MANIFEST, files.LOCK, "cells", *_OUTPUTS, *_MODEL)),
+    ):
         guard.spare_inputs(path)
-    guard.check(folder / _LOCK, lambda lock: lock.stat().st_size < 100)
+    guard.check(folder / files.LOCK, lambda lock: lock.stat().st_size < 100)
 
 
 def exhibit_paths(folder: Path, figures: Iterable[str], tables: Iterable[str]) -> list[Path]:
@@ -90,23 +91,7 @@ def is_own_exhibit(path: Path) -> bool:
     return unmarked and path in _listed_exhibits(path.parent)
 
 
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The lock is the operating system's, so it ends with a killed process."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. --out takes a folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / _LOCK)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(
-            f"Another run is writing {folder}. Wait for it, or choose another --out."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+locked = files.locked  # SHIM
 
 
 def claim(
@@ -122,6 +107,8 @@ def claim(
     is already there, and anything else worth keeping in `run.json`. With `replace_own`, an
     earlier run of the same study gives way unasked. A setting that the earlier run did not have
     is a change only if it is among those `given` by the user.
+
+    Finished results stay as they are, with their `run.json`, until new ones replace them.
     """
     record, overwrite = json.loads(json.dumps(record)), guard.overwrite
     if (folder / MANIFEST).exists():
@@ -137,15 +124,37 @@ def claim(
                     f"{folder} holds another run: {'; '.join(changes)}. "
                     "Choose another --out, or replace its results with --overwrite."
                 )
-            _remove_outputs(folder)
+            if not (folder / PRESENTATION).exists():
+                for name in _OUTPUTS:
+                    (folder / name).unlink(missing_ok=True)
     else:
         for name in _OUTPUTS + _MODEL:
             guard.check(folder / name, is_ours=lambda path: False)
     for place in (folder, folder / "cells"):
         for leftover in place.glob(f".{'[0-9a-f]' * 32}{files.PARTIAL_SUFFIX}"):
             leftover.unlink()
-    if not (folder / MANIFEST).exists() or not (folder / PRESENTATION).exists():
-        write_manifest(folder, record)  # Finished results keep theirs until they are replaced.
+    finished = any((folder / name).exists() for name in (PRESENTATION, saved_model.MANIFEST))
+    if not (finished and (folder / MANIFEST).exists()):
+        write_manifest(folder, record)
+
+
+def replaced_files(folder: Path, study: str, cells: Collection[str]) -> list[Path]:
+    """What goes when a run of `study` ends, whose own `cells` have these file names.
+
+    Other cells may serve a later run, and stay. But where a model is saved or replaced they hold
+    earlier models, with what those learned from people who may have been erased since.
+    """
+    try:
+        before = read_manifest(folder)["study"]
+    except DamagedError:
+        before = None
+    found = [path for path in _listed_exhibits(folder) if path.is_file() and is_own_exhibit(path)]
+    found += [folder / name for name in _OUTPUTS if (folder / PRESENTATION).exists()]
+    found += [folder / name for name in _MODEL if before in _SAVE_A_MODEL]
+    if {study, before} & {*_SAVE_A_MODEL}:
+        stored = (folder / "cells").glob(f"{'[0-9a-f]' * 32}*.npz")
+        found += [path for path in stored if path.name not in cells]
+    return [path for path in found if path.is_file()]
 
 
 def write_manifest(folder: Path, record: Mapping[str, Any]) -> None:
@@ -169,16 +178,6 @@ def _changes(
     if not changes and stored.get("data_fingerprint") != wanted["data_fingerprint"]:
         return ["the data is different"]
     return changes
-
-
-def _remove_outputs(folder: Path) -> None:
-    """Finished cells stay: each is named after all that it depends on, so none can mix in.
-
-    A saved model stays too, until a new one is ready to replace it.
-    """
-    own = [path for path in _listed_exhibits(folder) if path.is_file() and is_own_exhibit(path)]
-    for path in (*own, *(folder / name for name in _OUTPUTS)):
-        path.unlink(missing_ok=True)
 
 
 def _listed_exhibits(folder: Path) -> list[Path]:

@@ -31,6 +31,7 @@ class Run:
         self._folder, self._cells_at_once = folder, cells_at_once
         self._engine, self._recompute = engine, recompute
         self.outcomes: dict[str, Outcome] = {}  # Of every cell so far, by its key.
+        self.cell_files: set[str] = set()  # The names under which those are stored.
         self._said: set[str] = set()
 
     def say(self, text: str) -> None:
@@ -63,6 +64,7 @@ class Run:
     def _compute(self, cells: Sequence[Cell], reuse_siblings: bool) -> None:
         cluster, provenance = Cluster(), self._provenance(cells)
         store = CellStore(self._folder, provenance)
+        self.cell_files |= {store.path(key).name for key in provenance}
         lines = self._reuse(cells, provenance, reuse_siblings) if cluster.leads else []
         costs = {cell.key: cell.cost for cell in cells if cell.key not in self.outcomes}
         asked = digest([cell.key for cell in cells], [one.tag for one in provenance.values()])
