@@ -212,7 +212,7 @@ def run(given: BacktestFlags) -> None:
     sources = [source for case in given.real for source in (case, case.rsplit(":", 1)[0])]
     guard = Guard.of(sources, given.overwrite)
     run_folder.spare_inputs(out, guard)
-    with run_folder.locked(out):
+    with files.locked(out):
         run_folder.claim(out, record, guard, replace_own=False)
         result = backtest([(case.config, case.data) for case in cases], Run(out))
         check_result(result, out, guard)

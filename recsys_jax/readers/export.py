@@ -30,7 +30,7 @@ def check_export_name(path: Path) -> None:
 
 def export(data: SessionData | RatingData, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as stream:
+    with atomic_write(path, private=True) as stream:
         _write(data, stream)
     with contextlib.suppress(OSError):  # Without the note, a later export may need --overwrite.
         _note(path).parent.mkdir(parents=True, exist_ok=True)

@@ -91,9 +91,6 @@ def is_own_exhibit(path: Path) -> bool:
     return unmarked and path in _listed_exhibits(path.parent)
 
 
-locked = files.locked  # SHIM
-
-
 def claim(
     folder: Path,
     record: Mapping[str, Any],
