@@ -1,4 +1,4 @@
-"""How training runs: on which engine, and with which matrix products."""
+"""How training runs: how fits are scheduled, on which kernels, and with which matrix products."""
 
 import dataclasses
 from typing import NamedTuple
@@ -12,8 +12,19 @@ EXACT = "float32"
 
 
 class Engine(NamedTuple):
-    name: str = "portable"  # Or "cpu".
+    name: str = "portable"  # How fits are scheduled: in slots under `vmap`, or "cpu" in threads.
     precision: str = EXACT
+    kernels: str = "auto"  # Or "plain", "cpu" or "gpu": see `nextitem.kernels`.
+
+    def resolved(self) -> "Engine":
+        """With the kernels that were asked for, or else the fastest that it can run here."""
+        if self.kernels != "auto":
+            return self
+        if self.name == "cpu":
+            return self._replace(kernels="cpu")
+        from recsys_jax import triton_calls  # It imports JAX.
+
+        return self._replace(kernels="gpu" if triton_calls.available() else "plain")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,7 +45,7 @@ class EngineChoice(Options):
                 "set JAX_PLATFORMS=cpu."
             )
         automatic = "cpu" if devices.on_cpu() else "portable"
-        return Engine(automatic if self.engine == "auto" else self.engine)
+        return Engine(automatic if self.engine == "auto" else self.engine).resolved()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,6 +56,12 @@ class EngineOptions(EngineChoice):
         "nothing on a CPU. Ranking always uses float32.",
         choices=(EXACT, "tensorfloat32", "bfloat16"),
     )
+    kernels: str = option(
+        "auto",
+        "What computes a network's step. plain runs on any device, and is what a TPU uses. cpu and "
+        "gpu override parts of it. auto picks by the engine and the device.",
+        choices=("auto", "plain", "cpu", "gpu"),
+    )
 
     def chosen_engine(self) -> Engine:
-        return super().chosen_engine()._replace(precision=self.precision)
+        return Engine(super().chosen_engine().name, self.precision, self.kernels).resolved()

@@ -1,5 +1,6 @@
 from .batches import Batch as Batch
 from .batches import pad as pad
+from .losses import Proposal as Proposal
 from .losses import bpr_max as bpr_max
 from .losses import cross_entropy as cross_entropy
 from .metrics import Predictions as Predictions
@@ -11,7 +12,6 @@ from .metrics import novelty as novelty
 from .models.gru import Gru as Gru
 from .models.lstm import Lstm as Lstm
 from .models.sasrec import SasRec as SasRec
-from .negatives import Proposal as Proposal
 from .networks import scores as scores
 from .networks import with_output_layer as with_output_layer
 from .ranking import predictions as predictions

@@ -1,7 +1,7 @@
-"""Padded sessions, and which of them each training step holds."""
+"""Padded sessions, as the public training functions take them."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.errors import InputError
 
 NO_SESSION = -1
-_ROUNDS = 32
 
 
 class Batch(NamedTuple):
@@ -42,48 +42,45 @@ def pad(sessions: Iterable[ArrayLike] | Sessions) -> Batch:
     Returns:
         A `Batch` whose `items` are `[B, T]`, padded with 0. T is the length of the longest
         session, and at least 2.
+
+    Raises:
+        InputError: A session is no sequence of whole numbers from 0.
     """
     if not isinstance(sessions, Sessions):
-        sessions = Sessions.from_lists([np.asarray(one).tolist() for one in sessions])
+        sessions = Sessions.from_lists([_indices(one) for one in sessions])
     real = np.arange(max(2, sessions.lengths.max(initial=0))) < sessions.lengths[:, None]
     items = np.zeros(real.shape, np.int32)
     items[real] = sessions.items
     return Batch(jnp.asarray(items), jnp.asarray(sessions.lengths, jnp.int32))
 
 
-def sessions_of_step(
-    key: jax.Array, step: jax.Array, sessions: jax.Array | int, batch_size: int
-) -> jax.Array:
-    """The indices `[batch_size]` of a step's sessions, with -1 to fill an epoch's last step.
+def _indices(session: ArrayLike) -> list[int]:
+    items = np.asarray(session)
+    is_number = items.ndim == 1 and items.dtype.kind in "iuf"
+    if not is_number or not all(0 <= item < 2**31 and item % 1 == 0 for item in items.tolist()):
+        raise InputError(
+            "A session is a sequence of item indices, which are whole numbers from 0. One of "
+            f"these is {items!s:.60}."
+        )
+    return items.tolist()
 
-    Each epoch has every session once, in a new order. `step` counts from the start of training.
+
+def in_catalogue(items: Any, catalogue_size: int, lengths: Any = None) -> jax.Array:
+    """Whether each item is one of the catalogue's, or lies beyond its row's length.
+
+    JAX reads a wrong index silently. So where the values are known, this refuses one.
     """
-    epoch, within = jnp.divmod(step, -(-sessions // batch_size))
-    places = within * batch_size + jnp.arange(batch_size)
-    words = jax.random.key_data(key)
-    seed = _hashed(_hashed(words[0], words[-1]), epoch)
-    return jnp.where(places < sessions, _permuted(seed, places % sessions, sessions), NO_SESSION)
-
-
-def _permuted(seed: jax.Array, places: jax.Array, count: jax.Array | int) -> jax.Array:
-    """Some entries of a random permutation of `range(count)`, by the swap-or-not shuffle.
-
-    It needs no sort and no array of length `count`, so that number may differ under `vmap`.
-    The shuffle is from Hoang, Morris and Rogaway (2012).
-    """
-    count = jnp.asarray(count).astype(jnp.uint32)
-
-    def swap_or_not(here: jax.Array, draw: jax.Array) -> tuple[jax.Array, None]:
-        partner = (draw % count + count - here) % count
-        return jnp.where(_hashed(draw, jnp.maximum(here, partner)) & 1, partner, here), None
-
-    draws = _hashed(seed, jnp.arange(_ROUNDS))
-    return jax.lax.scan(swap_or_not, places.astype(jnp.uint32), draws)[0].astype(jnp.int32)
-
-
-def _hashed(seed: jax.Array, number: jax.Array) -> jax.Array:
-    """MurmurHash3's mixing. `jax.random` would add a second to every program's compiling."""
-    bits = seed + (number.astype(jnp.uint32) + 1) * np.uint32(0x9E3779B9)
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
+    known = not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((items, lengths)))
+    xp: Any = np if known else jnp
+    items = xp.asarray(items)
+    if not jnp.issubdtype(items.dtype, jnp.integer):
+        raise InputError(f"Items are indices, which are whole numbers. These are {items.dtype}.")
+    inside = (items >= 0) & (items < catalogue_size)
+    if lengths is not None:
+        inside |= xp.arange(items.shape[-1]) >= xp.asarray(lengths)[..., None]
+    if known and not inside.all():
+        raise InputError(
+            f"There is no item {items[~inside][0]} in a catalogue of {catalogue_size:,} items. "
+            f"Number the items from 0 to {catalogue_size - 1}, or give a larger catalogue."
+        )
+    return jnp.asarray(inside)

@@ -60,14 +60,6 @@ class FitInputs:
     profile: LengthProfile | None = None  # Of a whole market, so that its fits share shapes.
     monitor: Monitor = UNMONITORED
 
-    def __post_init__(self) -> None:  # SHIM
-        if self.start:
-            kind = type("Start", (dict,), {"arrays": lambda self: self})
-            object.__setattr__(self, "start", kind(self.start))
-
-
-Training = FitInputs  # SHIM
-
 
 class Scorer(Protocol):
     def rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:

@@ -4,6 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from recsys_jax.nextitem.batches import in_catalogue
 from recsys_jax.nextitem.metrics import Predictions
 
 
@@ -17,10 +18,14 @@ def rank(scores: jax.Array, target: jax.Array) -> jax.Array:
     Returns:
         An integer scalar, which is 1 for the best. Every item that ties with the target, or whose
         score is NaN, comes before it.
+
+    Raises:
+        InputError: The target is not one of the V items. If it is traced, it ranks last.
     """
     chex.assert_rank([scores, target], [1, 0])
     scores = jnp.asarray(scores)
-    return jnp.sum(~(scores < scores[target]))  # So a NaN counts against the target too.
+    own = jnp.where(in_catalogue(target, len(scores)), scores[target], jnp.nan)
+    return jnp.sum(~(scores < own))  # So a NaN counts against the target too.
 
 
 def top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
@@ -55,5 +60,6 @@ def predictions(
     item_counts = jnp.asarray(item_counts)
     scores = jnp.where(item_counts > 0, scores, -jnp.inf)
     shown = jnp.bincount(top_k(scores, k)[0].ravel(), length=len(item_counts)) * (item_counts > 0)
+    known = in_catalogue(targets, len(item_counts))
     ranks = jax.vmap(rank)(scores, jnp.asarray(targets))
-    return Predictions(shown, jnp.where(ranks <= k, ranks, jnp.inf), item_counts)
+    return Predictions(shown, jnp.where(known & (ranks <= k), ranks, jnp.inf), item_counts)

@@ -24,6 +24,12 @@ class ModelSettings(Options):
         "Stop when a slice of the training sessions stops improving, and keep the best weights. "
         "Off for lstm, and on for the others.",
     )
+    patience: int | None = option(
+        None,
+        "When training to convergence, stop after so many epochs without progress. By default 3, "
+        "or as many as take 150 steps.",
+        at_least=1,
+    )
     embedding_size: int | None = option(
         None, "Width of an item's embedding: 20 for lstm, 63 for the others.", at_least=1
     )

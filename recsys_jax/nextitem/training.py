@@ -10,10 +10,17 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from recsys_jax.nextitem import batches, losses, negatives, networks
-from recsys_jax.nextitem.batches import Batch
-from recsys_jax.nextitem.negatives import Loss, Proposal
+from recsys_jax.engines import EXACT
+from recsys_jax.errors import InputError
+from recsys_jax.nextitem import losses, networks
+from recsys_jax.nextitem.batches import NO_SESSION, Batch, in_catalogue
+from recsys_jax.nextitem.losses import Loss, Proposal
 from recsys_jax.nextitem.networks import Params
+
+_FOR_EACH_EXAMPLE = (
+    "This optimiser wants a gradient for each example, as optax.contrib.dpsgd does, and training "
+    "gives it one gradient for a whole batch. Choose another, such as optax.adam."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,7 +29,7 @@ class Trainer:
 
     Args:
         network: A flax linen module with an `item_table()`, such as `Lstm`.
-        optimizer: Any optax gradient transformation.
+        optimizer: Any optax gradient transformation that takes the gradient of a whole batch.
         loss: A function from a target's score and the scores `[N]` of other items to a scalar.
         negatives: How many items to draw in each step, as those other items. With None, they are
             the whole catalogue but the target.
@@ -69,15 +76,27 @@ def init(trainer: Trainer, key: jax.Array) -> State:
 
     Returns:
         The `State` before the first step.
+
+    Raises:
+        InputError: The optimiser wants a gradient for each example, as `optax.contrib.dpsgd` does.
     """
     params = networks.initial_variables(trainer.network, key)["params"]
-    return State(params, trainer.optimizer.init(params), key, jnp.zeros((), jnp.int32))
+    optimizer = trainer.optimizer.init(params)
+    if any(map(_is_private, jax.tree.leaves(optimizer, is_leaf=_is_private))):
+        raise InputError(_FOR_EACH_EXAMPLE)
+    return State(params, optimizer, key, jnp.zeros((), jnp.int32))
+
+
+def _is_private(state: optax.OptState) -> bool:
+    return isinstance(state, optax.contrib.DifferentiallyPrivateAggregateState)
 
 
 def batch_loss(
     trainer: Trainer, params: Params, batch: Batch, key: jax.Array, proposal: Proposal | None = None
 ) -> jax.Array:
     """The training loss of a batch, which is Paper A's equation 3. Dropout is on.
+
+    Products are in full float32 on every device, unless `jax.default_matmul_precision` is set.
 
     Args:
         trainer: The `Trainer`.
@@ -89,12 +108,17 @@ def batch_loss(
 
     Returns:
         A scalar: the sum of `trainer.loss` over all the batch's targets, divided by B.
+
+    Raises:
+        InputError: The loss gives no scalar, or an item is not in the network's catalogue. Where
+            the items are traced, as an argument of `jit` is, the loss and its gradient are NaN.
     """
     dropout_key, negatives_key = jax.random.split(key)
     table, bias = networks.output_layer(trainer.network, params)
-    drawn = negatives.draw(negatives_key, trainer.negatives, len(table), proposal)
-    rival_table, rival_bias = negatives.output_rows(table, bias, drawn)
-    loss = functools.partial(negatives.loss_of_target, trainer.loss, drawn and drawn.items)
+    is_valid = _is_valid(batch, len(table))
+    drawn = losses.draw_negatives(negatives_key, trainer.negatives, len(table), proposal)
+    rival_table, rival_bias = losses.output_rows(table, bias, drawn)
+    loss = functools.partial(losses.loss_of_target, trainer.loss, drawn and drawn.items)
 
     def of_target(features: jax.Array, target: jax.Array) -> jax.Array:
         own_score = table[target] @ features + bias[target]
@@ -105,7 +129,18 @@ def batch_loss(
         each = jax.vmap(of_target)(features, items[1:])
         return jnp.where(jnp.arange(1, len(items)) < length, each, 0).sum()
 
-    return jax.vmap(of_session)(*batch, jax.random.split(dropout_key, len(batch.items))).mean()
+    with jax.default_matmul_precision(jax.config.values["jax_default_matmul_precision"] or EXACT):
+        each = jax.vmap(of_session)(*batch, jax.random.split(dropout_key, len(batch.items)))
+    return each.mean() * jnp.where(is_valid, 1, jnp.nan)
+
+
+def _is_valid(batch: Batch, catalogue_size: int) -> jax.Array:
+    if not isinstance(batch, Batch):
+        raise InputError(
+            f"The sessions must be a Batch, and not a {type(batch).__name__}. Pass "
+            "nextitem.pad(sessions)."
+        )
+    return in_catalogue(batch.items, catalogue_size, batch.lengths).all()
 
 
 def step(
@@ -146,27 +181,43 @@ def epoch(
     Returns:
         The new `State`, and each step's loss, `[ceil(S / batch_size)]`.
     """
+    table, _ = networks.output_layer(trainer.network, state.params)
+    _is_valid(sessions, len(table))  # Within the scan, their values are no longer known.
     count = len(sessions.items)
+    order = jnp.argsort(shuffling_draws(state.key, state.steps, count))
+    order = jnp.pad(order, (0, -count % batch_size), constant_values=NO_SESSION)
 
-    def one(state: State, _: None) -> tuple[State, jax.Array]:
-        chosen = batches.sessions_of_step(state.key, state.steps, count, batch_size)
+    def one(state: State, chosen: jax.Array) -> tuple[State, jax.Array]:
         return step(trainer, state, sessions.take(chosen), proposal)
 
-    return jax.lax.scan(one, state, length=-(-count // batch_size))
+    return jax.lax.scan(one, state, order.reshape(-1, batch_size))
 
 
 def descend(
     trainer: Trainer, state: State, loss_of: Callable[[Params], jax.Array]
 ) -> tuple[State, jax.Array]:
-    """One update of the optimiser. Every engine takes its steps through this."""
+    """One update of the optimiser. The studies' trainer takes its steps through this too."""
     loss, gradients = jax.value_and_grad(loss_of)(state.params)
     # Line searches and some step sizes need more than the gradients.
     updates, optimizer = optax.with_extra_args_support(trainer.optimizer).update(
         gradients, state.optimizer, state.params, value=loss, grad=gradients, value_fn=loss_of
     )
+    if list(map(jnp.shape, jax.tree.leaves(updates))) != list(
+        map(jnp.shape, jax.tree.leaves(gradients))
+    ):
+        raise InputError(_FOR_EACH_EXAMPLE)
     params = optax.apply_updates(state.params, updates)
     return State(params, optimizer, state.key, state.steps + 1), loss
 
 
 def step_key(state: State) -> jax.Array:
     return jax.random.fold_in(state.key, state.steps)
+
+
+def shuffling_draws(key: jax.Array, steps: jax.Array, count: int) -> jax.Array:
+    """An epoch that begins after so many steps takes its sessions in the order of these numbers.
+
+    The first of them do not depend on `count`, so the trainer can draw more than it needs.
+    """
+    shuffle_key = jax.random.split(jax.random.fold_in(key, steps), 3)[2]  # A step uses the others.
+    return jax.random.bits(shuffle_key, (count,), jnp.uint32)

@@ -1,6 +1,7 @@
-"""Both engines against the plain form, and what the portable one promises an accelerator."""
+"""The trainer against the public functions, on each engine and each device's kernels."""
 
 import dataclasses
+import functools
 
 import chex
 import jax
@@ -18,63 +19,92 @@ from made_up_sessions import (
 
 from recsys_jax import nextitem
 from recsys_jax.datasets.sessions import Sessions
-from recsys_jax.engines import Engine
+from recsys_jax.engines import Engine, EngineOptions
 from recsys_jax.errors import DivergedError, InputError
-from recsys_jax.nextitem import negatives, training
+from recsys_jax.nextitem import kernels, losses, training
+from recsys_jax.nextitem.kernels import cpu_losses, plain
 from recsys_jax.nextitem.lengths import LengthProfile
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.trainer import blocks, fitting, layout, slots
-from recsys_jax.nextitem.trainer.output_layer import Chunks
+from recsys_jax.nextitem.trainer import fitting, packing, step
 
 ONE_DEVICE = jax.local_devices()[:1]
-ENGINES = ["cpu", "portable"] if jax.default_backend() == "cpu" else ["portable"]
+THREADS, SLOTS = Engine("cpu", kernels="cpu"), Engine("portable")
+# A GPU adds up a gradient in no fixed order, and Adam magnifies the last bit.
+REPEATED = 1e-6 if jax.default_backend() != "gpu" else 1e-3
 
 
-def job_for(name, sessions, settings=None, engine="portable", **others):
-    return MODELS[name].job(training_for(name, sessions, settings, engine=Engine(engine), **others))
+def job_for(name, sessions, settings=None, engine=SLOTS, **others):
+    return MODELS[name].job(training_for(name, sessions, settings, engine=engine, **others))
 
 
 def plain_fit(job):
-    state = jax.jit(nextitem.init, static_argnums=0)(job.trainer, jax.random.key(job.training.seed))
+    state = jax.jit(nextitem.init, static_argnums=0)(job.trainer, jax.random.key(job.seed))
     epoch, history = jax.jit(nextitem.epoch, static_argnums=(0, 3)), []
-    for _ in range(job.training.settings.epochs):
-        state, losses = epoch(job.trainer, state, nextitem.pad(job.sessions), 16)
-        history.append(16 * losses.sum() / job.sessions.target_count)
+    for _ in range(job.settings.epochs):
+        state, each = epoch(job.trainer, state, nextitem.pad(job.sessions), 16)
+        history.append(16 * each.sum() / job.sessions.target_count)
     return state.params, np.array(history)
 
 
+def first_sessions(job, layout, count):
+    """A step of so many sessions, as the public functions and as the trainer take it."""
+    chosen = np.where(np.arange(16) < count, np.arange(16), -1)
+    laid = packing.Chosen.of(job.sessions, chosen[None])
+    found, (packed, depths, _) = packing.pack(layout, [laid], 1)
+    assert found == layout
+    batch = nextitem.pad(job.sessions).take(chosen)
+    return batch, jax.tree.map(lambda array: array[0, 0], packed), depths[0]
+
+
 @pytest.mark.parametrize(
-    ("name", "loss", "engine"),
+    ("name", "loss", "using"),
     [
-        ("lstm", "bpr", ENGINES[0]),
-        ("gru", "cross_entropy", ENGINES[0]),
-        ("gru", "sampled_softmax", "portable"),
-        ("sasrec", "cross_entropy", "portable"),
+        ("lstm", "bpr", "cpu"),
+        ("gru", "cross_entropy", "cpu"),
+        ("gru", "sampled_softmax", "plain"),
+        ("lstm", "cross_entropy", "plain"),
+        ("sasrec", "cross_entropy", "plain"),
     ],
 )
-@pytest.mark.optimised
-def test_a_packed_step_is_the_plain_step(name, loss, engine):
-    job = job_for(name, random_sessions(0, 99), {"dropout": 0, "negatives": 12}, engine, loss=loss)
-    trainer = dataclasses.replace(job.trainer, optimizer=optax.sgd(1))
-    program = dataclasses.replace(job.program(job.profile), trainer=trainer, chunks=Chunks(4, 24))
-    data, params = jax.device_put(job.data(job.profile)), random_params(trainer.network, 0)
+def test_a_packed_step_is_the_plain_step(name, loss, using):
+    sessions, engine = random_sessions(0, 99, longest=12), Engine(kernels=using)
+    job = job_for(name, sessions, {"dropout": 0, "negatives": 12}, engine, loss=loss)
+    trainer, proposal = dataclasses.replace(job.trainer, optimizer=optax.sgd(1)), job.proposal()
+    program = fitting.Slots([job], ONE_DEVICE).program._replace(trainer=trainer)
+    program = program._replace(layout=program.layout.roomier(16))
+    if using == "cpu":
+        in_chunks = program.summed_loss._replace(chunks=cpu_losses.Chunks(4, 32))
+        program = program._replace(summed_loss=in_chunks)
+    params = random_params(trainer.network, 0)
     state = nextitem.State(params, trainer.optimizer.init(params), jax.random.key(1), np.int32(0))
 
     @jax.jit
-    def both(chosen):
-        packed = layout.pack(program.layout, data.items, data.offsets, chosen)
-        plain = nextitem.step(
-            trainer, state, nextitem.pad(job.sessions).take(chosen), data.proposal
-        )
-        return [
-            (s.params, loss)
-            for s, loss in (plain, blocks.take_step(program, data.proposal, state, packed))
-        ]
+    def both(batch, packed, depth):
+        expected = nextitem.step(trainer, state, batch, proposal)
+        found = step.take_step(program, state, proposal, packed, depth)
+        return [(after.params, loss) for after, loss in (expected, found)]
 
-    # From one session, through every first chunk's size, to many further chunks.
-    for count in (1, 3, 4, 5, 6, 9, 16):
-        chosen = np.where(np.arange(16) < count, np.arange(16), -1).astype(np.int32)
-        chex.assert_trees_all_close(*both(chosen), rtol=1e-3, atol=2e-5)
+    # From no session, through every first chunk's size, to many further chunks.
+    for count in (0, 1, 3, 4, 5, 6, 9, 16):
+        found = both(*first_sessions(job, program.layout, count))
+        chex.assert_trees_all_close(*found, rtol=1e-3, atol=2e-5)
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_scores_that_are_too_many_for_one_product_give_the_same_gradient(sampled, monkeypatch):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape).astype("f") for shape in ((150, 5), (30, 5), 30)]
+    items = np.where(np.arange(150) < 140, rng.integers(30, size=150), plain.NO_TARGET)
+    drawn = losses.Negatives(np.arange(9), 0.0) if sampled else None
+    summed = kernels.summed_loss(kernels.PLAIN, nextitem.cross_entropy, 30, sampled, None, 16)
+
+    def gradients():
+        of_arrays = jax.value_and_grad(lambda a: summed(*a, plain.Targets(items, 140), drawn))
+        return jax.jit(of_arrays)(arrays)
+
+    whole = gradients()
+    monkeypatch.setattr(plain, "_MOST_SCORES", 1)
+    chex.assert_trees_all_close(gradients(), whole, rtol=1e-4, atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -87,32 +117,51 @@ def together(fractions):
     return dict(fitting.fit_together(fractions, ONE_DEVICE))
 
 
+@pytest.fixture
+def blocks(monkeypatch):
+    """The slots, the layout and the block of every call to the device."""
+    calls, run = [], fitting.Slots.run
+    monkeypatch.setattr(fitting.Slots, "run", lambda *call: calls.append(call) or run(*call))
+    return calls
+
+
+def steps_that_worked(block):
+    """[slots]."""
+    return np.asarray(block.packed.lengths).any(axis=-1).sum(axis=-1)
+
+
 def test_each_engine_trains_as_the_plain_epochs_do(fractions, together):
     params, history = plain_fit(fractions[2])
-    alone = fitting.fit(job_for("lstm", fractions[2].sessions, engine=ENGINES[0], seed=3))
+    alone = fitting.fit(dataclasses.replace(fractions[2], engine=THREADS))
     for scorer in (together[2], alone):
         chex.assert_trees_all_close(scorer.params, params, atol=1e-3)
         np.testing.assert_allclose(scorer.history.loss, history, rtol=1e-4)
 
 
-def test_ten_fractions_compile_once_and_leave_no_slot_idle(fractions, together, monkeypatch):
-    calls, run = [], slots.Slots.run
-    monkeypatch.setattr(slots.Slots, "run", lambda *a: calls.append(a) or run(*a))
+def test_ten_fractions_compile_once_and_leave_no_slot_idle(fractions, together, blocks):
+    slots = fitting.Slots(fractions, ONE_DEVICE)
+    compiled = fitting.compiled(slots.program, slots._mesh, ONE_DEVICE[0])
+    # The function is shared with groups of other sizes, so only what this group adds counts.
+    before = compiled._cache_size()
     again = dict(fitting.fit_together(fractions[::-1], ONE_DEVICE))
-    ((held, program),) = {call[:2] for call in calls}
-    assert slots.compiled(program, held._mesh)._cache_size() == 1
-    assert all(len(steps) == 5 and steps.all() for *_, steps in calls)
+    assert {layout for _, layout, _ in blocks} == {slots.program.layout}
+    assert compiled._cache_size() <= before + 1
+    assert all(list(steps_that_worked(block)) == [block.steps] * 5 for *_, block in blocks)
     for index, scorer in together.items():
-        chex.assert_trees_all_close(again[9 - index].params, scorer.params, atol=1e-6)
+        chex.assert_trees_all_close(again[9 - index].params, scorer.params, atol=REPEATED)
 
 
-def test_a_steady_epoch_moves_nothing_between_host_and_device_unasked(fractions, together):
-    job, held = fractions[9], slots.Slots(5, ONE_DEVICE)
-    state = jax.jit(nextitem.init, static_argnums=0)(job.trainer, jax.random.PRNGKey(0))
-    held.load(0, state, job.data(job.profile))
-    with jax.transfer_guard("disallow"):
-        report = held.run(job.program(job.profile), np.full(5, job.steps_an_epoch, np.int32))
-    assert report.targets[0].sum() == job.sessions.target_count
+def test_a_steady_epoch_moves_nothing_between_host_and_device_unasked(
+    fractions, together, monkeypatch
+):
+    run = fitting.Slots.run
+
+    def guarded(*call):
+        with jax.transfer_guard("disallow"):
+            return run(*call)
+
+    monkeypatch.setattr(fitting.Slots, "run", guarded)
+    assert len(dict(fitting.fit_together(fractions, ONE_DEVICE))) == 10
 
 
 def test_an_interrupted_group_saves_every_fit_and_goes_on_to_the_same_weights(fractions, together):
@@ -122,11 +171,7 @@ def test_an_interrupted_group_saves_every_fit_and_goes_on_to_the_same_weights(fr
             raise KeyboardInterrupt
 
     def watched_by(monitors):
-        pairs = zip(fractions, monitors, strict=True)
-        return [
-            dataclasses.replace(j, training=dataclasses.replace(j.training, monitor=m))
-            for j, m in pairs
-        ]
+        return [dataclasses.replace(j, monitor=m) for j, m in zip(fractions, monitors, strict=True)]
 
     monitors = [Interrupted() for _ in fractions]
     with pytest.raises(KeyboardInterrupt):
@@ -134,68 +179,74 @@ def test_an_interrupted_group_saves_every_fit_and_goes_on_to_the_same_weights(fr
     assert [len(monitor.snapshots) for monitor in monitors] == [0] * 5 + [1] * 5
     resumed = watched_by([Recorder(*monitor.snapshots) for monitor in monitors])
     for index, scorer in fitting.fit_together(resumed, ONE_DEVICE):
-        chex.assert_trees_all_close(scorer.params, together[index].params, atol=1e-6)
-        np.testing.assert_allclose(scorer.history.loss, together[index].history.loss, rtol=1e-6)
+        chex.assert_trees_all_close(scorer.params, together[index].params, atol=REPEATED)
+        np.testing.assert_allclose(scorer.history.loss, together[index].history.loss, REPEATED)
 
 
 def test_a_fit_that_diverges_leaves_its_group_unharmed(fractions, together):
     broken = dataclasses.replace(
         together[0], params=jax.tree.map(lambda a: a * np.nan, together[0].params)
     )
-    jobs = [*fractions[:9], job_for("lstm", fractions[9].sessions, start=broken.arrays())]
+    jobs = [*fractions[:9], dataclasses.replace(fractions[9], start=broken.arrays())]
     found = dict(fitting.fit_together(jobs, ONE_DEVICE))
     assert isinstance(found.pop(9), DivergedError)
     for index, scorer in found.items():
-        chex.assert_trees_all_close(scorer.params, together[index].params, atol=1e-6)
+        chex.assert_trees_all_close(scorer.params, together[index].params, atol=REPEATED)
 
 
-def test_fits_in_a_group_are_judged_and_stop_as_they_would_alone():
-    def jobs(engine):
-        sessions = [random_sessions(n, 150 * n) for n in range(10, 0, -1)]  # Nothing to learn.
-        return [job_for("lstm", one, {"epochs": 4, "converge": True}, engine) for one in sessions]
-
-    found, alone = dict(fitting.fit_together(jobs("portable"), ONE_DEVICE)), jobs(ENGINES[0])
+def test_fits_in_a_group_are_judged_and_stop_as_they_would_alone(blocks):
+    sessions = [random_sessions(n, 150 * n) for n in range(10, 0, -1)]  # Nothing to learn.
+    jobs = [job_for("lstm", one, {"converge": True, "patience": 2}) for one in sessions]
+    found = dict(fitting.fit_together(jobs, ONE_DEVICE))
+    taken = sum(5 * int(block.steps) for *_, block in blocks)
+    assert sum(steps_that_worked(block).sum() for *_, block in blocks) > 0.8 * taken
     for index in (0, 9):
-        expected = fitting.fit(alone[index]).history
+        expected = fitting.fit(dataclasses.replace(jobs[index], engine=THREADS)).history
         np.testing.assert_allclose(found[index].history.gain, expected.gain, atol=0.003)
-    assert min(len(scorer.history.gain) for scorer in found.values()) == 3
+    assert min(len(scorer.history.gain) for scorer in found.values()) == 2
 
 
-def test_a_step_that_is_too_heavy_for_the_layout_still_holds_its_sessions():
+def test_patience_sets_how_many_epochs_without_progress_end_a_fit():
+    def epochs(**patience):
+        settings = {"epochs": 100, "converge": True, "learning_rate": 1e-9} | patience
+        job = job_for("lstm", counting_sessions(0, 170), settings, THREADS)
+        return len(fitting.fit(job).history.gain)
+
+    assert [epochs(patience=1), epochs(patience=20), epochs()] == [1, 20, 15]
+
+
+def test_a_step_that_is_too_heavy_for_the_layout_still_holds_its_sessions(fractions, blocks):
     sessions = Sessions.from_lists([[n % ITEMS for n in range(s, s + 8)] for s in range(17)])
-    job = job_for("lstm", sessions, {"epochs": 2}, ENGINES[0])
-    job = dataclasses.replace(job, profile=LengthProfile((0, 5000, 0, 0, 0, 0, 0, 17)))
-    assert job.program(job.profile).layout.size < 16 * 7
+    light = LengthProfile((0, 5000, 0, 0, 0, 0, 0, 17))
+    job = dataclasses.replace(fractions[0], sessions=sessions, profile=light, engine=THREADS)
     chex.assert_trees_all_close(fitting.fit(job).params, plain_fit(job)[0], atol=1e-3)
+    assert all(
+        slots.program.layout.positions < 16 * 7 <= laid.positions for slots, laid, _ in blocks
+    )
 
 
 @pytest.mark.parametrize("name", ["lstm", "sasrec"])
 def test_row_wise_adam_is_adam_on_the_touched_rows_and_leaves_the_others(name):
     sessions = Sessions.from_lists([[1, 2, 3], [4, 5], [3, 6]])
-    job = job_for(
-        name,
-        sessions,
-        {"dropout": 0, "negatives": 3, "converge": False, "optimizer": "rowwise_adam"},
-        loss="bpr",
+    settings = {"dropout": 0, "negatives": 3, "converge": False, "optimizer": "rowwise_adam"}
+    job = job_for(name, sessions, settings, Engine(kernels="cpu"), loss="bpr")
+    program, params = (
+        fitting.Slots([job], ONE_DEVICE).program,
+        random_params(job.trainer.network, 0),
     )
-    program, data = job.program(job.profile), jax.device_put(job.data(job.profile))
-    params = random_params(job.trainer.network, 0)
+    program = program._replace(summed_loss=functools.partial(plain.any_loss, job.trainer.loss))
     adam, rest = job.trainer.optimizer.init(params)
     moving = adam._replace(mu=params, nu=jax.tree.map(np.square, params))
     state = jax.device_put(nextitem.State(params, (moving, rest), jax.random.key(1), np.int32(0)))
 
     @jax.jit
-    def both():
-        packed = layout.pack(
-            program.layout, data.items, data.offsets, np.array([0, 1, 2] + [-1] * 13)
-        )
-        dense = nextitem.step(
-            job.trainer, state, nextitem.pad(sessions).take(np.array([0, 1, 2] + [-1] * 13))
-        )[0]
-        drawn = negatives.draw(jax.random.split(training.step_key(state))[1], 3, ITEMS, None)
-        return blocks.take_step(program, None, state, packed)[0][:2], dense[:2], drawn.items
+    def both(batch, packed, depth):
+        dense = nextitem.step(job.trainer, state, batch)[0]
+        key = jax.random.split(training.step_key(state))[1]
+        found = step.take_step(program, state, None, packed, depth)[0]
+        return found[:2], dense[:2], losses.draw_negatives(key, 3, ITEMS, None).items
 
-    found, dense, drawn = jax.device_get(both())
+    found, dense, drawn = jax.device_get(both(*first_sessions(job, program.layout, 3)))
     untouched = np.setdiff1d(np.arange(ITEMS), [*sessions.items, *drawn])
 
     def expected(before, after):
@@ -221,3 +272,17 @@ def test_row_wise_adam_is_the_default_only_for_a_sampled_loss_on_a_large_catalog
     assert not is_row_wise(100_001, "bpr", optimizer="adam")
     with pytest.raises(InputError, match="sampled loss"):
         is_row_wise(50, "cross_entropy", optimizer="rowwise_adam")
+
+
+@pytest.mark.parametrize(
+    ("flags", "has_triton", "expected"),
+    [
+        ({"engine": "portable"}, False, "plain"),
+        ({"engine": "portable"}, True, "gpu"),
+        ({"engine": "portable", "kernels": "cpu"}, True, "cpu"),
+        ({"kernels": "plain"}, True, "plain"),
+    ],
+)
+def test_the_kernels_are_a_setting_of_their_own(flags, has_triton, expected, monkeypatch):
+    monkeypatch.setattr("recsys_jax.triton_calls.available", lambda: has_triton)
+    assert EngineOptions(**flags).chosen_engine().kernels == expected

@@ -11,8 +11,8 @@ from absl.testing import parameterized
 from scipy.special import softmax
 
 from recsys_jax import nextitem
-from recsys_jax.nextitem.kernels.cpu import losses as cpu_losses
-from recsys_jax.nextitem.trainer import kernels, output_layer
+from recsys_jax.nextitem import kernels
+from recsys_jax.nextitem.kernels import cpu_losses, plain
 
 _LOSSES = {
     "cross_entropy": (nextitem.cross_entropy, reference.sampled_softmax),
@@ -68,13 +68,13 @@ class OverrideTest(chex.TestCase):
         loss, rng = _LOSSES[name][0], np.random.default_rng(1)
         spreads = np.array([1, 1, 1, 12, 12, 12])
         scores, own = ((rng.normal(size=s) * spreads).astype(np.float32) for s in ((9, 6), 6))
-        targets, plain = np.arange(6), jax.jit(functools.partial(output_layer.by_autodiff, loss))
+        targets, slow = np.arange(6), jax.jit(functools.partial(cpu_losses.by_autodiff, loss))
         # In the second case the first target is every negative, and so has no loss.
         for drawn in (rng.integers(6, size=9), np.zeros(9, int)):
-            found = self.variant(cpu_losses.rule_for(loss, True))(scores, own, targets, drawn)
+            found = self.variant(cpu_losses.written_out(loss, True))(scores, own, targets, drawn)
             found = found._replace(d_scores=found.d_scores * found.scale, scale=np.ones(6, "f"))
             chex.assert_trees_all_close(
-                found, plain(scores, own, targets, drawn), rtol=1e-3, atol=2e-4
+                found, slow(scores, own, targets, drawn), rtol=1e-3, atol=2e-4
             )
         np.testing.assert_allclose([found.values[0], found.d_target_scores[0]], 0, atol=1e-6)
 
@@ -82,12 +82,9 @@ class OverrideTest(chex.TestCase):
 @pytest.mark.parametrize(
     ("name", "scored", "sampled"), [("cross_entropy", 11_000, False), ("penalised_bpr", 1024, True)]
 )
-def test_the_cpu_engine_alone_takes_the_override(name, scored, sampled):
-    cpu, portable = (
-        kernels.rule_for(e, _LOSSES[name][0], scored, sampled) for e in ("cpu", "portable")
-    )
-    assert getattr(cpu, "func", cpu).__module__ == cpu_losses.__name__
-    assert portable.func is output_layer.by_autodiff
+def test_a_cpu_takes_the_override(name, scored, sampled):
+    rule = cpu_losses.rule_for(_LOSSES[name][0], scored, sampled)
+    assert getattr(rule, "func", rule) in (cpu_losses.cross_entropy, cpu_losses.bpr_max)
 
 
 def test_an_override_gives_way_to_an_edited_loss(monkeypatch):
@@ -95,5 +92,6 @@ def test_an_override_gives_way_to_an_edited_loss(monkeypatch):
         return jax.nn.logsumexp(jax.numpy.append(others, target)) - 0.99 * target
 
     monkeypatch.setattr("recsys_jax.nextitem.losses.cross_entropy", smoothed)
-    assert cpu_losses.rule_for(smoothed, False) is cpu_losses.cross_entropy
-    assert kernels.rule_for("cpu", smoothed, 40, False).func is output_layer.by_autodiff
+    assert cpu_losses.written_out(smoothed, False) is cpu_losses.cross_entropy
+    assert cpu_losses.rule_for(smoothed, 40, False).func is cpu_losses.by_autodiff
+    assert kernels.summed_loss(kernels.PLAIN, smoothed, 40, False, None, 64).func is plain.any_loss

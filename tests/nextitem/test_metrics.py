@@ -12,10 +12,9 @@ from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.vocabulary import Vocabulary
 from recsys_jax.errors import InputError
-from recsys_jax.nextitem import metrics, splits
+from recsys_jax.nextitem import kernels, metrics, splits
 from recsys_jax.nextitem.models.custom import custom_model
 from recsys_jax.nextitem.protocol import FitInputs
-from recsys_jax.nextitem.trainer import kernels
 
 
 def evaluate(table, sessions, counts, k):

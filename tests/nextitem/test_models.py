@@ -22,7 +22,7 @@ from recsys_jax.errors import DivergedError
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.models.counts.tables import CountsConfig
-from recsys_jax.nextitem.trainer import slots, stopping
+from recsys_jax.nextitem.trainer import fitting, stopping
 from recsys_jax.studies.session_inputs import SessionConfig, learners_of
 
 EVERYTHING = np.ones(ITEMS, bool)
@@ -159,7 +159,7 @@ def test_convergence_stops_early_and_keeps_the_best_weights():
     assert 3 < len(gains) < 100
     trained_on, held_out = stopping.set_aside(sessions, 0)
     assert (len(trained_on), len(held_out)) == (180, 20)
-    assert stopping.judge(scorer, held_out)[1] == max(gains) > gains[-1]
+    assert scorer.judge(held_out)[1] == max(gains) > gains[-1]
     assert not scorer.history.cut_short
 
 
@@ -232,8 +232,10 @@ def test_a_loss_that_turns_nan_is_reported():
 
 
 def test_all_fractions_and_seeds_share_one_compiled_program(monkeypatch):
-    used, compiled = set(), slots.compiled
-    monkeypatch.setattr(slots, "compiled", lambda *key: used.add(compiled(*key)) or compiled(*key))
+    used, compiled = set(), fitting.compiled
+    monkeypatch.setattr(
+        fitting, "compiled", lambda *key: used.add(compiled(*key)) or compiled(*key)
+    )
     for count in (5, 150, 900):
         fit("lstm", counting_sessions(count, count), {"epochs": 1}, seed=count)
     assert [block._cache_size() for block in used] == [1]

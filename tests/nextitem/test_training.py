@@ -11,10 +11,12 @@ import optax
 import pytest
 import reference_networks as reference
 from absl.testing import parameterized
+from flax import nnx
 from made_up_sessions import ITEMS, counting_sessions, random_params, random_sessions
 
 from recsys_jax import nextitem
-from recsys_jax.nextitem import negatives, networks
+from recsys_jax.errors import InputError
+from recsys_jax.nextitem import kernels, losses, networks
 
 NETWORKS = {
     "lstm": (nextitem.Lstm(ITEMS, 6, 8), reference.lstm_scores),
@@ -69,7 +71,7 @@ def test_a_batchs_loss_is_the_sum_over_its_targets_divided_by_its_rows(
     (network, slow), sessions = NETWORKS["lstm"], random_sessions(2, 14)
     params, drawn = (
         random_params(network, 2),
-        negatives.draw(jax.random.split(KEY)[1], count, ITEMS, proposal),
+        losses.draw_negatives(jax.random.split(KEY)[1], count, ITEMS, proposal),
     )
     items, correction = jax.device_get(drawn) or (np.arange(ITEMS), 0)
     assert np.isin(sessions.items, items).any()
@@ -135,11 +137,125 @@ def test_initial_weights_are_uniform_xavier_with_zero_biases():
         np.testing.assert_allclose(np.std(weights), bound / np.sqrt(3), rtol=0.03)
 
 
-def test_dropout_drops_its_share_and_keeps_the_mean():
+@pytest.mark.parametrize(("rate", "from_bytes"), [(0.25, True), (0.1, False)])
+def test_a_cpus_dropout_drops_its_share_and_keeps_the_mean(rate, from_bytes):
     class Dropping(nn.Module):
+        @nn.compact
         def __call__(self, items, train):
-            return networks.dropout(self, items, 0.25, train)
+            return nn.Dropout(rate)(items, deterministic=not train)
 
-    dropped = networks.features(Dropping(), {}, jnp.ones((201, 199)), KEY)
-    np.testing.assert_allclose([(dropped == 0).mean(), dropped.mean()], [0.25, 1], atol=0.01)
-    np.testing.assert_array_equal(networks.features(Dropping(), {}, jnp.ones(5)), 1)
+    def drop(key):
+        return np.array(jax.jit(lambda: networks.features(Dropping(), {}, ones, key))())
+
+    ones = jnp.ones((201, 199))
+    with nn.intercept_methods(kernels.CPU.intercept):
+        dropped, kept = drop(KEY), drop(None)
+    np.testing.assert_allclose([(dropped == 0).mean(), dropped.mean()], [rate, 1], atol=0.01)
+    np.testing.assert_array_equal(kept, 1)
+    assert (dropped != drop(KEY)).any() == from_bytes
+
+
+def test_a_module_of_nnx_gets_its_dropout_stream():
+    class Dropping(nnx.Module):
+        def __init__(self, rngs):
+            self.embed, self.drop = nnx.Embed(ITEMS, 8, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
+
+        def __call__(self, items, train=False):
+            return self.drop(self.embed(items), deterministic=not train)
+
+    network = nextitem.with_output_layer(nnx.bridge.to_linen(Dropping), ITEMS)
+    params = nextitem.init(nextitem.Trainer(network, optax.sgd(1)), KEY).params
+    features = jax.jit(functools.partial(networks.features, network, params, np.arange(30)))
+    first, second, off = (np.array(features(key)) for key in (*jax.random.split(KEY), None))
+    assert 0.3 < (first == 0).mean() < 0.7
+    assert (first != second).any()
+    assert off.all()
+
+
+def test_an_epoch_visits_each_session_once_wherever_the_state_stands():
+    """Session n alone holds item n, so each row of the embedding counts a session's visits."""
+
+    class Counting(nn.Module):
+        def setup(self):
+            self.visits = self.param("visits", nn.initializers.zeros, (650, 1))
+
+        def __call__(self, items, train=False):
+            return self.visits[items]
+
+        def item_table(self):
+            return jnp.ones((650, 1))
+
+    trainer = nextitem.Trainer(Counting(), optax.sgd(64), lambda target, _: -target)
+    sessions, state = nextitem.pad([[n, 0] for n in range(650)]), nextitem.init(trainer, KEY)
+    for steps in (0, 5, 11):
+        begun = state._replace(steps=np.int32(steps))
+        after, _ = jax.jit(nextitem.epoch, static_argnums=0)(trainer, begun, sessions)
+        np.testing.assert_array_equal(after.params["visits"], 1)
+
+
+class Biased(LastItem):
+    def item_table(self):
+        return jnp.ones((ITEMS, 8))
+
+    def item_bias(self):
+        return jnp.zeros((ITEMS, 1))
+
+
+PRIVATE = optax.contrib.dpsgd(0.1, 1.0, 1.0, 0)
+AVERAGING = optax.stateless(lambda gradients, _: jax.tree.map(lambda g: g.mean(0), gradients))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"optimizer": PRIVATE}, "a gradient for each example"),
+        ({"optimizer": optax.chain(PRIVATE, optax.add_decayed_weights(0.1))}, "each example"),
+        ({"optimizer": AVERAGING}, "a gradient for each example"),
+        ({"loss": lambda target, others: target[None]}, r"one number.*shape \(1,\)"),
+        ({"loss": lambda target, others: (target, target), "negatives": 3}, "one number"),
+        ({"network": Biased()}, r"item_bias\(\).*\(40,\).*\(40, 1\)"),
+        ({"network": nextitem.SasRec(ITEMS, 4, longest_cart=1)}, "at most 1 items.*longest_cart=2"),
+        ({"sessions": [[1, 2, 3]]}, r"nextitem.pad\(sessions\)"),
+        ({"sessions": nextitem.pad([[1, 2, 40]])}, "no item 40 in a catalogue of 40"),
+        ({"sessions": nextitem.Batch(np.array([[-1, 2]]), np.array([2]))}, "no item -1"),
+        ({"sessions": nextitem.Batch(np.array([[1.5, 2]]), np.array([2]))}, "whole numbers"),
+        ({"negatives": 3, "proposal": nextitem.Proposal.from_counts([1, 2])}, "counts of 2 items"),
+    ],
+)
+@pytest.mark.parametrize("train", [nextitem.step, nextitem.epoch])
+def test_a_mistake_is_named_while_tracing(train, changes, words):
+    given = {"network": quick(None).network, "optimizer": optax.sgd(1)} | changes
+    sessions, proposal = (
+        given.pop("sessions", nextitem.pad([[1, 2, 3]])),
+        given.pop("proposal", None),
+    )
+    trainer = nextitem.Trainer(**given)
+    with pytest.raises(InputError, match=words):
+        jax.eval_shape(
+            lambda key: train(trainer, nextitem.init(trainer, key), sessions, proposal=proposal),
+            KEY,
+        )
+
+
+@pytest.mark.parametrize("sessions", [[[1, -1]], [[1, 2.5]], [["a", "b"]], [1, 2], [[2**31, 1]]])
+def test_only_indices_can_be_padded(sessions):
+    with pytest.raises(InputError, match="whole numbers from 0"):
+        nextitem.pad(sessions)
+
+
+def test_an_unknown_item_is_refused_where_it_is_known_and_never_scores_as_another():
+    trainer = quick(optax.sgd(1))
+    params, scores = random_params(trainer.network, 0), np.arange(5.0)
+    of_cart = functools.partial(nextitem.scores, trainer.network, params)
+    for wrong in (
+        lambda: of_cart([1, 40]),
+        lambda: nextitem.rank(scores, -1),
+        lambda: nextitem.predictions(scores[None], [7], np.ones(5)),
+    ):
+        with pytest.raises(InputError, match="There is no item"):
+            wrong()
+    assert list(np.isnan(jax.jit(of_cart)(np.array([1, 40, 2]))[:, 0])) == [False, True, True]
+    assert [jax.jit(nextitem.rank)(scores, target) for target in (4, 7, -1)] == [1, 5, 5]
+    loss = jax.jit(lambda *batch: nextitem.batch_loss(trainer, params, nextitem.Batch(*batch), KEY))
+    found = [loss(np.array([[1, 2, -1]]), np.array([length])) for length in (2, 3)]
+    assert list(np.isnan(found)) == [False, True]

@@ -3,13 +3,13 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.nn import sigmoid
 
-from recsys_jax.nextitem import recurrence
-from recsys_jax.nextitem.networks import dropout
-from recsys_jax.nextitem.recurrence import Gates, Recur, Recurrence, State, sigmoid
+from recsys_jax.nextitem import networks
+from recsys_jax.nextitem.networks import Gates, Recur, Recurrence
 
 
-def _update(gates: jax.Array, state: State) -> State:
+def _update(gates: jax.Array, state: tuple) -> tuple:
     reset, keep, new_from_input, new_from_state = jnp.split(gates, 4, axis=-1)
     new = jnp.tanh(new_from_input + sigmoid(reset) * new_from_state)
     return (new + sigmoid(keep) * (state[0] - new),)
@@ -41,15 +41,16 @@ class Gru(nn.Module):
         self.state_weights = self.param("state_weights", xavier, (hidden, 3 * hidden))
         self.gate_bias = self.param("gate_bias", zeros, (4 * hidden,))
         self.output_bias = self.param("output_bias", zeros, (items,))
+        self.drop = nn.Dropout(self.dropout)
         if hidden != width:
             self.projection = self.param("projection", xavier, (hidden, width))
 
     def __call__(
-        self, items: jax.Array, train: bool = False, recur: Recur = recurrence.recur
+        self, items: jax.Array, train: bool = False, recur: Recur = networks.recur
     ) -> jax.Array:
         """`[T]` to `[T, embedding_size]`. Only `recur` may link positions, as in `Lstm`."""
         hidden = self.hidden_size
-        embedded = dropout(self, jnp.asarray(self.embedding)[items], self.dropout, train)
+        embedded = self.drop(jnp.asarray(self.embedding)[items], deterministic=not train)
         # The reset gate acts on the state's part of the candidate, so that has its own columns.
         of_gates, of_candidate = jnp.split(self.state_weights, [2 * hidden], axis=1)
         gates = Gates(
@@ -57,11 +58,11 @@ class Gru(nn.Module):
             self.gate_bias,
             jnp.hstack([of_gates, jnp.zeros_like(of_candidate), of_candidate]),
         )
-        outputs = recur(Recurrence(_update, 1), gates, embedded)
+        outputs = recur(Recurrence(_update, 1, "gru"), gates, embedded)
         if hidden != self.embedding_size:
             outputs = outputs @ self.projection
         # With the last item added, its neighbours score high before the GRU has learned anything.
-        return dropout(self, outputs + embedded, self.dropout, train)
+        return self.drop(outputs + embedded, deterministic=not train)
 
     def item_table(self) -> jax.Array:
         return self.embedding

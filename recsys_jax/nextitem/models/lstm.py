@@ -3,10 +3,10 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.nn import sigmoid
 
-from recsys_jax.nextitem import recurrence
-from recsys_jax.nextitem.networks import dropout
-from recsys_jax.nextitem.recurrence import Gates, Recur, Recurrence, State, sigmoid
+from recsys_jax.nextitem import networks
+from recsys_jax.nextitem.networks import Gates, Recur, Recurrence
 
 
 class Lstm(nn.Module):
@@ -38,21 +38,23 @@ class Lstm(nn.Module):
         self.gate_bias = self.param("gate_bias", zeros, (4 * hidden,))
         self.output_table = self.param("output_table", xavier, (items, hidden))
         self.output_bias = self.param("output_bias", zeros, (items,))
+        self.drop = nn.Dropout(self.dropout)
 
     def __call__(
-        self, items: jax.Array, train: bool = False, recur: Recur = recurrence.recur
+        self, items: jax.Array, train: bool = False, recur: Recur = networks.recur
     ) -> jax.Array:
-        """`[T]` to `[T, hidden_size]`. Only `recur` may link positions: engines pack sessions."""
+        """`[T]` to `[T, hidden_size]`. Only `recur` may link positions, as sessions get packed."""
         squash = {"tanh": jnp.tanh, "sigmoid": sigmoid}[self.candidate]
 
-        def update(gates: jax.Array, state: State) -> State:
+        def update(gates: jax.Array, state: tuple) -> tuple:
             admit, keep, candidate, emit = jnp.split(gates, 4, axis=-1)  # The paper's g, f, -, q.
             memory = sigmoid(keep) * state[1] + sigmoid(admit) * squash(candidate)
             return sigmoid(emit) * jnp.tanh(memory), memory
 
-        embedded = dropout(self, jnp.asarray(self.embedding)[items], self.dropout, train)
+        embedded = self.drop(jnp.asarray(self.embedding)[items], deterministic=not train)
         gates = Gates(self.input_weights, self.gate_bias, self.state_weights)
-        return dropout(self, recur(Recurrence(update, 2), gates, embedded), self.dropout, train)
+        outputs = recur(Recurrence(update, 2, f"lstm_{self.candidate}"), gates, embedded)
+        return self.drop(outputs, deterministic=not train)
 
     def item_table(self) -> jax.Array:
         return self.output_table

@@ -22,9 +22,9 @@ from recsys_jax.nextitem.protocol import (
     Size,
     asked_for,
 )
-from recsys_jax.nextitem.recipe import Recipe
 from recsys_jax.nextitem.settings import ModelSettings
 from recsys_jax.nextitem.trainer import fitting, jobs
+from recsys_jax.nextitem.trainer.jobs import Recipe
 from recsys_jax.seeds import digest
 
 # With the bias, a row of the output layer is 64 wide, which suits vector units.

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from recsys_jax.nextitem.networks import dropout
+from recsys_jax.errors import InputError
 
 _SMALL = nn.initializers.normal(0.02)
 _Dense = functools.partial(nn.Dense, kernel_init=_SMALL)
@@ -19,13 +19,13 @@ class _Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        length, width = x.shape
+        (length, width), drop = x.shape, nn.Dropout(self.rate, deterministic=not train)
         projected = _Dense(3 * width, use_bias=False, name="attention")(nn.LayerNorm()(x))
         queries, keys, values = jnp.split(projected, 3, axis=-1)
         weights = nn.softmax(queries @ keys.T / width**0.5, where=jnp.tri(length, dtype=bool))
-        x += dropout(self, weights @ values, self.rate, train)
+        x += drop(weights @ values)
         inner = nn.relu(_Dense(width, name="inner")(nn.LayerNorm()(x)))
-        return x + dropout(self, _Dense(width, name="outer")(inner), self.rate, train)
+        return x + drop(_Dense(width, name="outer")(inner))
 
 
 class SasRec(nn.Module):
@@ -53,12 +53,17 @@ class SasRec(nn.Module):
         self.embedding = self.param("embedding", nn.initializers.normal(0.1), (items, width))
         self.positions = self.param("positions", _SMALL, (self.longest_cart, width))
         self.layers = [_Block(self.dropout) for _ in range(self.blocks)]
-        self.norm = nn.LayerNorm()
+        self.norm, self.drop = nn.LayerNorm(), nn.Dropout(self.dropout)
 
     def __call__(self, items: jax.Array, train: bool = False) -> jax.Array:
         """`[T]` to `[T, embedding_size]`."""
+        if len(items) > self.longest_cart:
+            raise InputError(
+                f"This SasRec reads at most {self.longest_cart} items at once, and was given "
+                f"{len(items)}. Cut the session, or set longest_cart={len(items)}."
+            )
         x = jnp.asarray(self.embedding)[items] + self.positions[: len(items)]
-        x = dropout(self, x, self.dropout, train)
+        x = self.drop(x, deterministic=not train)
         for layer in self.layers:
             x = layer(x, train)
         return self.norm(x)

@@ -1,18 +1,24 @@
-"""Training to convergence, judged on a slice of the training sessions."""
+"""When training stops, judged on a slice of the training sessions, and what a fit records."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from recsys_jax.datasets.sessions import Sessions
-from recsys_jax.nextitem.carts import Carts
-from recsys_jax.nextitem.trainer.scorer import NetworkScorer
 from recsys_jax.seeds import generator
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 5_000
 PATIENCE_EPOCHS, PATIENCE_STEPS = 3, 150
 # Smaller improvements are kept, but prolong training only once they add up to these.
 _LEAST_FALL, _LEAST_RISE = 0.02, 1.01  # Of the loss, in nats; and of the gain, as a factor.
+_STILL_FALLING = 0.001  # Of the training loss, over the last epoch.
+
+
+class History(NamedTuple):
+    loss: np.ndarray  # The mean training loss of a target, in each epoch.
+    gain: np.ndarray  # On the held-out sessions, or NaN without them: see `NetworkScorer.judge`.
+    cut_short: bool  # It reached its epoch limit while it was still improving.
+    seconds: float  # In a group, the fit's share of the time.
 
 
 class Record(NamedTuple):
@@ -41,13 +47,6 @@ def set_aside(sessions: Sessions, seed: int) -> tuple[Sessions, Sessions]:
     return sessions.take(order[count:]), sessions.take(order[:count])
 
 
-def judge(scorer: NetworkScorer, held_out: Sessions) -> tuple[float, float]:
-    """Mean cross entropy, and mean discounted gain 1 / log2(1 + rank) with no cut-off."""
-    carts = Carts.before_targets(held_out)
-    loss, ranks = scorer.standing(carts, carts.items[carts.stops])
-    return float(loss.mean()), float((1 / np.log2(1 + np.maximum(ranks, 1))).mean())
-
-
 def updated(record: Record, loss: float, gain: float) -> Record:
     """Either figure counts as progress: the loss falls first, and the ranking peaks last."""
     best = max(gain, record.gain)
@@ -56,12 +55,19 @@ def updated(record: Record, loss: float, gain: float) -> Record:
     return record._replace(gain=best, epochs_since_progress=record.epochs_since_progress + 1)
 
 
-def has_converged(record: Record, steps_an_epoch: int) -> bool:
-    """Patience counts steps too, since an epoch of a small sample is only a few."""
+def has_converged(record: Record, steps_an_epoch: int, patience: int | None = None) -> bool:
+    """By default patience counts steps too, since an epoch of a small sample is only a few."""
     waited = record.epochs_since_progress
+    if patience:
+        return waited >= patience
     return waited >= PATIENCE_EPOCHS and waited * steps_an_epoch >= PATIENCE_STEPS
 
 
-def is_improving(record: Record) -> bool:
+def is_improving(record: Record, patience: int | None = None) -> bool:
     """Whether one of the last few epochs made progress."""
-    return record.epochs_since_progress < PATIENCE_EPOCHS
+    return record.epochs_since_progress < (patience or PATIENCE_EPOCHS)
+
+
+def still_falling(loss: np.ndarray) -> bool:
+    """One epoch cannot show that the loss has stopped falling."""
+    return len(loss) < 2 or bool(loss[-2] - loss[-1] > _STILL_FALLING * abs(loss[-2]))

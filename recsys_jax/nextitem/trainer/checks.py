@@ -1,4 +1,4 @@
-"""A network as the engine holds it, and what the engine requires of a user's own."""
+"""A network as the trainer holds it, and what the trainer requires of a user's own."""
 
 import dataclasses
 import functools
@@ -12,15 +12,13 @@ import numpy as np
 from recsys_jax.engines import EXACT
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem import networks
-from recsys_jax.nextitem.models.gru import Gru
-from recsys_jax.nextitem.models.lstm import Lstm
 from recsys_jax.nextitem.networks import Params
 
 _TOLERANCE = 1e-4  # Of the largest feature.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Forward:
+class CheckedNetwork:
     """It is hashed by identity, so that a module may hold arrays and still be compiled once."""
 
     name: str
@@ -29,7 +27,7 @@ class Forward:
 
     @functools.cached_property
     def is_recurrent(self) -> bool:
-        """Whether it lets the engine run its recurrence, so that sessions can lie end to end."""
+        """Whether it lets the trainer run its recurrence, so that sessions can lie end to end."""
         return "recur" in inspect.signature(type(self.network).__call__).parameters
 
     @property
@@ -54,10 +52,8 @@ class Forward:
         return not _differs(found, whole[: len(short)]).any()
 
     @functools.cached_property
-    def checked(self) -> "Forward":
+    def trainable(self) -> "CheckedNetwork":
         """Itself, unless training it would fail or give a false accuracy."""
-        if type(self.network) in (Lstm, Gru):  # A subclass may do anything.
-            return self
         if others := sorted(self.variables.keys() - {"params"}):
             raise InputError(
                 f"{self.name} keeps state besides its parameters ({', '.join(others)}), which "
@@ -116,16 +112,16 @@ class Forward:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _initial(forward: Forward, key: jax.Array) -> Params:
-    return networks.initial_variables(forward.network, key)["params"]
+def _initial(checked: CheckedNetwork, key: jax.Array) -> Params:
+    return networks.initial_variables(checked.network, key)["params"]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _features(
-    forward: Forward, params: Params, items: jax.Array, key: jax.Array | None
+    checked: CheckedNetwork, params: Params, items: jax.Array, key: jax.Array | None
 ) -> jax.Array:
     with jax.default_matmul_precision(EXACT):
-        return jax.vmap(lambda one: networks.features(forward.network, params, one, key))(items)
+        return jax.vmap(lambda one: networks.features(checked.network, params, one, key))(items)
 
 
 def _differs(found: np.ndarray, expected: np.ndarray) -> np.ndarray:

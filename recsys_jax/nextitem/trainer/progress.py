@@ -12,15 +12,15 @@ import numpy as np
 
 from recsys_jax.errors import DivergedError
 from recsys_jax.monitor import Snapshot
-from recsys_jax.nextitem import history, training
-from recsys_jax.nextitem.demands import EPOCHS_TO_CONVERGE
+from recsys_jax.nextitem import training
 from recsys_jax.nextitem.networks import Params
 from recsys_jax.nextitem.trainer import stopping
-from recsys_jax.nextitem.trainer.blocks import Report
 from recsys_jax.nextitem.trainer.jobs import Job
+from recsys_jax.nextitem.trainer.packing import Shuffle
 from recsys_jax.nextitem.trainer.scorer import NetworkScorer
 from recsys_jax.nextitem.training import State, Trainer
 
+_USUAL_EPOCHS = 15  # To convergence.
 _init = jax.jit(training.init, static_argnums=0)
 _copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
 
@@ -30,54 +30,56 @@ class Fit:
 
     def __init__(self, job: Job, state: Callable[[], State]):
         self._job, self._state = job, state
-        self._steps, self._seconds, self._record = 0, 0.0, stopping.Record()
+        self.shuffle = Shuffle(job.sessions, job.seed, job.settings.batch_size)
+        self.steps, self._seconds, self._record = 0, 0.0, stopping.Record()
         self._epochs = np.zeros((0, 2))  # The summed loss and the held-out gain of each.
         self._best: Params | None = None
         self._failure: DivergedError | None = None
 
     def starting_state(self) -> State:
         job, began = self._job, time.monotonic()
-        state = _init(job.trainer, jax.random.PRNGKey(job.training.seed))
-        if (snapshot := job.training.monitor.restore()) is not None:
+        state = _init(job.trainer, jax.random.PRNGKey(job.seed))
+        if (snapshot := job.monitor.restore()) is not None:
             return self._restore(snapshot, state)
-        if job.training.start is not None:
-            params = NetworkScorer.from_arrays(job.forward, job.training.start.arrays()).params
+        if job.start is not None:
+            params = NetworkScorer.from_arrays(job.checked, job.start).params
             state = _from_params(job.trainer, state, params)
         if job.held_out is not None:  # Fine-tuning may not improve on the starting weights.
             self._judge(state.params)
         self._seconds += time.monotonic() - began
         return state
 
-    @property
-    def steps_to_pause(self) -> int:
-        """Until it must be judged, or ends. Zero once it has ended."""
-        job = self._job
-        if self._failure or stopping.has_converged(self._record, job.steps_an_epoch):
+    def steps_to_pause(self, after: int = 0) -> int:
+        """Until it must be judged or ends, `after` so many more. Zero once it has ended."""
+        job, steps = self._job, self.steps + after
+        patience = job.settings.patience
+        if self._failure or stopping.has_converged(self._record, job.steps_an_epoch, patience):
             return 0
-        left = job.most_steps - self._steps
+        left = job.most_steps - steps
         if job.held_out is None:
             return left
-        return min(left, job.steps_an_epoch - self._steps % job.steps_an_epoch)
+        return min(left, job.steps_an_epoch - steps % job.steps_an_epoch)
 
-    def advance(self, report: Report, seconds: float) -> None:
-        job, began, losses = self._job, time.monotonic(), report.losses[report.taken]
-        epochs = (self._steps + np.arange(len(losses))) // job.steps_an_epoch
-        self._steps += len(losses)
-        begun = math.ceil(self._steps / job.steps_an_epoch) - len(self._epochs)
+    def advance(self, losses: np.ndarray, seconds: float) -> None:
+        """Records the summed loss of each step that was taken."""
+        job, began = self._job, time.monotonic()
+        epochs = (self.steps + np.arange(len(losses))) // job.steps_an_epoch
+        self.steps += len(losses)
+        begun = math.ceil(self.steps / job.steps_an_epoch) - len(self._epochs)
         self._epochs = np.vstack([self._epochs, np.tile([0, np.nan], (begun, 1))])
         np.add.at(self._epochs[:, 0], epochs, losses)
         if len(bad := np.flatnonzero(~np.isfinite(losses))):
             message = f"the loss turned {losses[bad[0]]} in epoch {epochs[bad[0]] + 1}"
             self._failure = DivergedError(message)
-        elif job.held_out is not None and len(losses) and self._steps % job.steps_an_epoch == 0:
+        elif job.held_out is not None and self.steps % job.steps_an_epoch == 0:
             self._epochs[-1, 1] = self._judge(self._state().params)
         self._seconds += seconds + time.monotonic() - began
 
     def report(self) -> None:
-        done, epochs = self._steps / self._job.most_steps, self._steps / self._job.steps_an_epoch
+        done, epochs = self.steps / self._job.most_steps, self.steps / self._job.steps_an_epoch
         if self._job.held_out is not None:  # The end is unknown, so this guess keeps rising.
-            done = max(done, 1 - math.exp(-2 * epochs / EPOCHS_TO_CONVERGE))
-        self._job.training.monitor.update(done, None if self._failure else self._snapshot)
+            done = max(done, 1 - math.exp(-2 * epochs / _USUAL_EPOCHS))
+        self._job.monitor.update(done, None if self._failure else self._snapshot)
 
     def result(self) -> NetworkScorer | DivergedError:
         job = self._job
@@ -88,18 +90,18 @@ class Fit:
             return DivergedError("the weights are not finite after the last step")
         loss, gain = self._epochs[:, 0] / job.sessions.target_count, self._epochs[:, 1]
         improving = (
-            history.still_falling(loss)
+            stopping.still_falling(loss)
             if job.held_out is None
-            else stopping.is_improving(self._record)
+            else stopping.is_improving(self._record, job.settings.patience)
         )
-        cut_short = self._steps == job.most_steps and improving
+        cut_short = self.steps == job.most_steps and improving
         return NetworkScorer(
-            job.forward, params, history.History(loss, gain, cut_short, self._seconds)
+            job.checked, params, stopping.History(loss, gain, cut_short, self._seconds)
         )
 
     def _judge(self, params: Params) -> float:
         assert self._job.held_out is not None
-        loss, gain = stopping.judge(NetworkScorer(self._job.forward, params), self._job.held_out)
+        loss, gain = NetworkScorer(self._job.checked, params).judge(self._job.held_out)
         if gain > self._record.gain or self._best is None:
             self._best = _copy(params)  # The next block overwrites the state in place.
         self._record = stopping.updated(self._record, loss, gain)
@@ -121,7 +123,7 @@ class Fit:
         stored = (_like(leaf, snapshot[str(index)]) for index, leaf in enumerate(leaves))
         state, self._best = jax.tree.unflatten(structure, stored)
         *figures, waited = snapshot["record"].tolist()
-        self._record, self._steps = stopping.Record._make([*figures, int(waited)]), int(state.steps)
+        self._record, self.steps = stopping.Record._make([*figures, int(waited)]), int(state.steps)
         self._epochs, self._seconds = snapshot["epochs"].copy(), float(snapshot["seconds"])
         return state
 

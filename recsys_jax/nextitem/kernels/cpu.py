@@ -1,10 +1,43 @@
-"""Top-k without sorting a whole catalogue, which on a CPU costs more than scoring it."""
+"""A CPU's overrides of the recurrence, of dropout and of top-k."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from recsys_jax.nextitem.kernels import plain
+
 _BLOCK = 32
 _FEW_ITEMS, _FEW_ROUNDS = 1024, 16
+
+# A pass of a loop costs a CPU nothing, and a position of padding does.
+recur = functools.partial(plain.recur, unroll=1)
+recur_in_rows = functools.partial(plain.recur_in_rows, unroll=1)
+
+
+def dropout_from_bytes(call: Callable, arguments: tuple, keywords: dict, context: Any) -> Any:
+    """Intercepts `nn.Dropout`, to draw a byte for each unit where it would draw four.
+
+    A rate that is no multiple of 1/256 takes the plain form, so the distribution is the same.
+    """
+    layer = context.module
+    if (
+        type(layer) is not nn.Dropout
+        or context.method_name != "__call__"
+        or layer.broadcast_dims
+        or len(arguments) != 1
+        or keywords.keys() - {"deterministic"}
+        or keywords.get("deterministic", layer.deterministic) is not False
+        or 256 * layer.rate not in range(1, 256)
+    ):
+        return call(*arguments, **keywords)
+    (values,), key = arguments, layer.make_rng(layer.rng_collection)
+    words = jax.random.bits(key, (-(-values.size // 4),), jnp.uint32)
+    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[: values.size]
+    return values * (draws.reshape(values.shape) >= int(256 * layer.rate)) / (1 - layer.rate)
 
 
 def top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:

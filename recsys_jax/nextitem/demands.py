@@ -1,3 +1,0 @@
-"""SHIM"""
-
-EPOCHS_TO_CONVERGE = 15  # SHIM

@@ -1,1 +1,0 @@
-"""Overrides that are faster on a CPU. `engine/kernels.py` chooses them, and nothing else."""
