@@ -24,7 +24,7 @@ from recsys_jax.seeds import digest
 PACKAGE = Path(__file__).parents[1]
 _TAKEN_WHOLE = ("nextitem", "mf")  # Models and kernels are also imported by name, at run time.
 _NO_EFFECT = ("errors.py", "files.py", "guard.py", "report/", "runs/", "studies/study.py")
-_SENTENCE = re.compile(r"\s.*[^.\s]\.\s*$", re.DOTALL)
+_SENTENCE = re.compile(r"\S*\s.*[^.\s]\.\s*", re.DOTALL)
 _ALL, _ALWAYS = "*", ""  # In place of a name: a file's code, and its statements that bind none.
 _MOST_WALKED = 1000  # A longer list holds data.
 
@@ -101,29 +101,28 @@ class Statement:
 
 def reached(starts: Iterable[Place]) -> dict[Path, list[Statement]]:
     waiting, seen = set(starts), set[Place]()
-    found = collections.defaultdict[Path, set[Statement]](set)
-    read = functools.cache(_statements_in)
+    files: dict[Path, list[Statement]] = {}
+    found = set[Statement]()
     while waiting:
         seen.add(place := waiting.pop())
         path, wanted = place
-        if _name_of(path).startswith(_NO_EFFECT):
-            continue
-        places = {(path, _ALWAYS), *_taken_with(path)}
-        for one in read(path):
-            if wanted in one.binds or wanted in one.lines or (wanted == _ALL and not one.is_text):
-                found[path].add(one)
+        places = set[Place]()
+        if path not in files:
+            name = _name_of(path)
+            files[path] = [] if name.startswith(_NO_EFFECT) else _statements_in(path)
+            top = name.partition("/")[0]
+            places = {(path, _ALWAYS), *(_whole(PACKAGE / top) if top in _TAKEN_WHOLE else ())}
+        for one in files[path]:
+            named = wanted in (one.lines if isinstance(wanted, int) else one.binds)
+            if one not in found and (named or (wanted == _ALL and not one.is_text)):
+                found.add(one)
                 places |= one.uses
         waiting |= places - seen
-    return {path: [one for one in read(path) if one in found[path]] for path in found}
+    return {path: [one for one in files[path] if one in found] for path in files}
 
 
 def _name_of(path: Path) -> str:
     return path.relative_to(PACKAGE).as_posix() if path.is_relative_to(PACKAGE) else path.name
-
-
-def _taken_with(path: Path) -> frozenset[Place]:
-    top = _name_of(path).partition("/")[0]
-    return _whole(PACKAGE / top) if top in _TAKEN_WHOLE else frozenset()
 
 
 @functools.cache
@@ -156,14 +155,18 @@ def _parsed(path: Path, changed: float) -> list[Statement]:
         return [Statement(range(0), frozenset(), frozenset(), path.read_text())]
     tree = ast.parse(path.read_bytes())
     imports = collections.defaultdict(list)  # Those inside functions too.
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for name, imported in _imports_of(node, path):
-                imports[name].append(imported)
+    stripped = [(node, _Stripped(node)) for node in tree.body]
+    for node in (one for _, code in stripped for one in code.imports):
+        for name, imported in _imports_of(node, path):
+            imports[name].append(imported)
+
+    defined = {name for node in tree.body for name in _bound_by(node)}
 
     def places(name: str, attribute: str = _ALL) -> Iterator[Place]:
-        yield path, name
-        yield from ((one.module, one.name or attribute) for one in imports[name] if one.module)
+        yield from [(path, name)] * (name in defined or name in imports)
+        yield from (
+            (one.module, one.name or attribute) for one in imports.get(name, ()) if one.module
+        )
 
     statements = []
     for name, imported in sorted(imports.items()):
@@ -171,18 +174,13 @@ def _parsed(path: Path, changed: float) -> list[Statement]:
         again = frozenset((one.module, one.name) for one in imported if one.module and one.name)
         text = repr(sorted({one.text for one in imported}))
         statements.append(Statement(range(0), frozenset([name]), again, text, path.suffix == ".py"))
-    for node in tree.body:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        lines = [node.lineno, *(one.lineno for one in getattr(node, "decorator_list", ()))]
-        is_text = isinstance(getattr(node, "value", None), ast.Constant | ast.JoinedStr) and (
-            not isinstance(node.value, ast.Constant) or isinstance(node.value.value, str)  # type: ignore[attr-defined]
-        )
-        words = _WithoutWords()
-        if code := words.visit(node):
-            uses = frozenset(place for use in words.uses for place in places(*use))
-            span = range(min(lines), (node.end_lineno or 0) + 1)
-            statements.append(Statement(span, _bound_by(node), uses, ast.dump(code), is_text))
+    for node, code in stripped:
+        if code.text and not isinstance(node, ast.Import | ast.ImportFrom):
+            first = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
+            lines = range(first, (node.end_lineno or first) + 1)
+            uses = frozenset(place for use in code.uses for place in places(*use))
+            is_text = _text_of(getattr(node, "value", None)) is not None
+            statements.append(Statement(lines, _bound_by(node), uses, code.text, is_text))
     return statements
 
 
@@ -221,39 +219,42 @@ def _file_of(root: Path, module: str) -> Path | None:
     return next((one for one in places if one.is_relative_to(PACKAGE) and one.is_file()), None)
 
 
-class _WithoutWords(ast.NodeTransformer):
-    """Drops docstrings, options, errors' messages and sentences, and notes the names left."""
+def _text_of(node: ast.AST | None) -> str | None:
+    """Of a string. In a formatted one, an x stands for each value."""
+    if isinstance(node, ast.JoinedStr):
+        return "".join(_text_of(part) or "x" for part in node.values)
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
-    def __init__(self) -> None:
+
+class _Stripped:
+    """A statement without docstrings, options' help, errors' messages and sentences."""
+
+    def __init__(self, node: ast.stmt):
         self.uses: set[tuple[str, ...]] = set()  # Each a name, perhaps with an attribute of it.
+        self.imports: list[ast.Import | ast.ImportFrom] = []
+        self.text = self._written(node)
 
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        self.uses.add((node.id,))
-        return node
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        if isinstance(node.value, ast.Name):
+    def _written(self, node: Any) -> str:
+        kind = type(node)
+        if kind is list:
+            return f"[{','.join(filter(None, map(self._written, node)))}]"
+        if not hasattr(kind, "_fields"):
+            return repr(node)
+        if kind is ast.Name:
+            self.uses.add((node.id,))
+            return node.id
+        if kind is ast.Attribute and type(node.value) is ast.Name:
             self.uses.add((node.value.id, node.attr))
-            return node
-        return self.generic_visit(node)
-
-    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        if getattr(node.func, "id", "") == "option":
-            del node.args[1:], node.keywords[:]  # The default stays.
-        return self.generic_visit(node)
-
-    def visit_Raise(self, node: ast.Raise) -> ast.AST:
-        node.exc = getattr(node.exc, "func", node.exc)
-        return self.generic_visit(node)
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        return ast.Constant("") if _SENTENCE.search(str(node.value)) else node
-
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
-        text = "".join(
-            str(one.value) if isinstance(one, ast.Constant) else "x" for one in node.values
-        )
-        return ast.Constant("") if _SENTENCE.search(text) else self.generic_visit(node)
+            return f"{node.value.id}.{node.attr}"
+        if kind is ast.Expr and type(node.value) is ast.Constant:
+            return ""
+        if kind in (ast.Constant, ast.JoinedStr) and _SENTENCE.fullmatch(_text_of(node) or ""):
+            return "words"
+        if kind is ast.Raise:
+            return f"raise {self._written(getattr(node.exc, 'func', node.exc))}"
+        if kind is ast.Call and getattr(node.func, "id", "") == "option":
+            return f"option{self._written(node.args[:1])}"  # Its default.
+        if kind in (ast.Import, ast.ImportFrom):
+            self.imports.append(node)
+        parts = [self._written(getattr(node, field, None)) for field in node._fields]
+        return f"{kind.__name__}({','.join(parts)})"

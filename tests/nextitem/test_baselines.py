@@ -39,7 +39,7 @@ def test_the_walk_takes_500_walks_of_two_steps_from_every_item_in_the_cart():
 
 
 @pytest.mark.parametrize("name", ["markov", "markov_last", "popularity"])
-@pytest.mark.parametrize("k", [1, 5, 20])
+@pytest.mark.parametrize("k", [1, 2, 5, 20])
 def test_counts_rank_first_and_popularity_breaks_ties_and_fills(name, k):
     sessions = random_sessions(1, 30)
     scorer = MODELS[name].fit(training_for(name, sessions))

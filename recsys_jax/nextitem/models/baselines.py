@@ -49,6 +49,10 @@ class CountScorer:
         return int(np.diff(self.table.indptr).max())
 
     @functools.cached_property
+    def _totals(self) -> np.ndarray:
+        return self.table.sum(axis=1)
+
+    @functools.cached_property
     def _least_popular_first(self) -> np.ndarray:
         return np.argsort(-self.popularity, kind="stable")[::-1]
 
@@ -63,13 +67,13 @@ class CountScorer:
         rows = np.repeat(np.arange(len(carts), dtype=self.table.indices.dtype), used)
         in_cart = carts.items[ranges(carts.stops - used, used)]
         summed = sparse_rows.count_pairs(rows, in_cart, (len(carts), size)) @ self.table
-        entries = np.diff(summed.indptr)
+        row, item, count = _contenders(summed, k, allowed)
         # One integer orders by count and then by popularity, and still names its item.
-        keys = np.full((len(carts), entries.max() + k), -1, np.int64)
-        counted = summed.data.astype(np.int64) * size + self._standing[summed.indices]
-        slots = ranges(np.arange(len(carts)) * keys.shape[1], entries)
-        keys.ravel()[slots] = np.where(allowed[summed.indices], counted, -1)
-        best = np.sort(np.partition(keys, -k, axis=1)[:, -k:], axis=1)
+        keys = count.astype(np.int64) * size + self._standing[item]
+        keys = keys[np.lexsort((-keys, row))]
+        place = np.arange(len(row)) - np.searchsorted(row, np.arange(len(carts)))[row]
+        best = np.full((len(carts), k), -1, np.int64)
+        best[row[place < k], place[place < k]] = keys[place < k]
         # The most popular items fill a short list, unless they are on it already.
         fill = np.flatnonzero(allowed[by_popularity])[-k:]
         row, place = np.nonzero((best >= 0) & (best % size >= fill[0]))
@@ -81,8 +85,26 @@ class CountScorer:
         share = self.popularity[items] / self.popularity.sum()
         if not self.window:
             return Ranking(items, share)
-        totals = np.maximum(summed.sum(axis=1), 1)[:, None]
+        totals = np.maximum(np.bincount(rows, self._totals[in_cart], len(carts)), 1)[:, None]
         return Ranking(items, (best // size + _TIE_BREAK * share) / totals)
+
+
+def _contenders(
+    counts: sparse.csr_array, k: int, allowed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, item and count of a few allowed entries, among which are each row's best `k`.
+
+    A row is cut into 2k parts. At least k entries reach the k-th largest of the parts' maxima.
+    """
+    data = counts.data if allowed.all() else counts.data * allowed[counts.indices]
+    entries, parts = np.diff(counts.indptr).astype(np.int64), 2 * k
+    floor = np.ones(len(entries), data.dtype)
+    if len(long := np.flatnonzero(entries > parts)):
+        cuts = counts.indptr[long, None] + entries[long, None] * np.arange(parts + 1) // parts
+        maxima = np.maximum.reduceat(np.append(data, data[:1]), cuts.ravel()).reshape(cuts.shape)
+        floor[long] = np.maximum(np.sort(maxima[:, :parts], axis=1)[:, -k], 1)
+    kept = np.flatnonzero(data >= np.repeat(floor, entries))
+    return np.searchsorted(counts.indptr, kept, "right") - 1, counts.indices[kept], data[kept]
 
 
 def restore(arrays: Mapping[str, np.ndarray], settings: ModelSettings) -> CountScorer:
@@ -135,9 +157,8 @@ def walk_visits(
             rows.append(row)
             visited.append(at)
         pairs = np.concatenate(rows), np.concatenate(visited)
-        blocks.append(
-            sparse_rows.count_pairs(*pairs, (starts, size)).copy()
-        )  # Frees the duplicates.
+        counted = sparse_rows.count_pairs(*pairs, (starts, size))
+        blocks.append(counted.copy())  # The copy frees the duplicates.
     return sparse.vstack(blocks, format="csr")
 
 
