@@ -6,31 +6,34 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.datasets.sessions import MAX_LENGTH, Sessions
 
 FEW_VALIDATION_SESSIONS = 100
 _SESSIONS_LOOKED_AT = 50_000
 _LONG_SESSION, _LONG_SORTED_SHARE = 7, 0.08
-_STRAY_SHARE = 0.01
+MARKETS_CHECKED, _LARGE_MARKET = 20, 10 * FEW_VALIDATION_SESSIONS
+
+
+def order_warnings(data: SessionData) -> list[str]:
+    """Of sessions that are sorted by id: in each large market, or else in all together."""
+    sizes = np.bincount(data.market_of, minlength=len(data.markets))
+    largest = np.argsort(-sizes, kind="stable")[:MARKETS_CHECKED] if len(sizes) > 1 else ()
+    found = [
+        warning
+        for market in largest
+        if sizes[market] >= _LARGE_MARKET
+        for warning in _sorted(data, np.flatnonzero(data.market_of == market), data.markets[market])
+    ]
+    return found or _sorted(data, np.arange(len(data.sessions)), _where(data))
 
 
 def session_warnings(data: SessionData) -> list[str]:
     if not len(data.sessions):
         return []
-    where = data.markets[0] if len(data.markets) == 1 and data.markets != ("all",) else data.name
-    step = math.ceil(len(data.sessions) / _SESSIONS_LOOKED_AT)
-    sample = data.sessions.take(np.arange(0, len(data.sessions), step))
-    found = []
-    if share := _share_sorted_by_id(sample, data.vocabulary.ids):
-        found.append(
-            f"In {where}, {share:.0%} of the items to predict are in sessions that are sorted by "
-            "id. That order is probably an artefact of the export, and a model that learns it "
-            "scores too well. Give the true order with --time_column, or add "
-            "--shuffle_within_sessions."
-        )
-    if (share := _share_of_repeats(sample)) > 0.5:
+    where, every = _where(data), np.arange(len(data.sessions))
+    found = _sorted(data, every, where)
+    if (share := _share_of_repeats(_sample(data, every))) > 0.5:
         found.append(
             f"In {where}, {share:.0%} of the items to predict repeat an earlier item of their "
             "session, so accuracy mostly measures repetition."
@@ -53,74 +56,52 @@ def validation_warnings(market: str, validation_sessions: int) -> list[str]:
     ]
 
 
-def rating_warnings(data: RatingData) -> list[str]:
-    if not len(data):
-        return []
-    found = []
-    low, high = _usual_range(data.ratings)
-    if strays := np.count_nonzero((data.ratings < low) | (data.ratings > high)):
-        found.append(
-            f"In {data.name}, stray ratings ({strays:,} of {len(data):,}) stretch the scale to "
-            f"{data.ratings.min():g} to {data.ratings.max():g}, while the rest lie between "
-            f"{low:g} and {high:g}. Correct them, or leave them out with "
-            f"--keep='rating>={low:g},rating<={high:g}'."
-        )
-    if repeats := repeated_pairs(data):
-        found.append(
-            f"In {data.name}, {repeats:,} of {len(data):,} ratings repeat an earlier user-item "
-            "pair. All are kept, so a pair may be both trained on and scored."
-        )
-    return found
-
-
-def repeated_pairs(data: RatingData) -> int:
-    pairs = data.users.astype(np.int64)
-    pairs *= len(data.item_vocabulary)
-    pairs += data.items
-    pairs.sort()
-    return int(np.count_nonzero(pairs[1:] == pairs[:-1]))
-
-
-def _usual_range(ratings: np.ndarray) -> tuple[float, float]:
-    """The scale without the few ratings that a wide gap parts from all the others."""
-    values, counts = np.unique(ratings, return_counts=True)
-    values, below = values.astype(np.float64), np.cumsum(counts)
-    few = max(1, int(_STRAY_SHARE * len(ratings))) if len(ratings) >= 10 else 0
-    low, high = np.searchsorted(below, [few, len(ratings) - 1 - few], side="right")
-    if low == high:
-        return values[0], values[-1]
-    # On a short scale, such as 4 and 5 with a rare 1, a gap of a few points is no sign of a slip.
-    widest = max(values[high] - values[low], 0.75 * abs(values[high]))
-    gaps = np.flatnonzero(np.diff(values) > widest)
-    first = max(gaps[gaps < low] + 1, default=0)
-    last = min(gaps[gaps >= high], default=len(values) - 1)
-    return values[first], values[last]
-
-
 def _share_of_repeats(sessions: Sessions) -> float:
     pairs = np.sort(sessions.session_of_events().astype(np.int64) << 32 | sessions.items)
     return np.count_nonzero(pairs[1:] == pairs[:-1]) / sessions.target_count
 
 
-def _share_sorted_by_id(sessions: Sessions, ids: pa.Array) -> float:
-    """The share of targets in sessions sorted as text or as numbers, up or down; 0 if by chance."""
-    events = sessions.events_with_a_next()
+def _where(data: SessionData) -> str:
+    return data.markets[0] if len(data.markets) == 1 and data.markets != ("all",) else data.name
+
+
+def _sample(data: SessionData, chosen: np.ndarray) -> Sessions:
+    return data.sessions.take(chosen[:: math.ceil(len(chosen) / _SESSIONS_LOOKED_AT)])
+
+
+def _sorted(data: SessionData, chosen: np.ndarray, where: str) -> list[str]:
+    sample = _sample(data, chosen)
+    targets = (sample.lengths - 1)[sorted_by_id(sample, data.vocabulary.ids)].sum()
+    if not targets:
+        return []
+    return [
+        f"In {where}, {targets / sample.target_count:.0%} of the items to predict are in sessions "
+        "that are sorted by id. That order is probably an artefact of the export, and a model "
+        "that learns it scores too well. Give the true order with --time_column, or add "
+        "--shuffle_within_sessions."
+    ]
+
+
+def sorted_by_id(sessions: Sessions, ids: pa.Array) -> np.ndarray:
+    """Whether each session is sorted, as text or as numbers, up or down. None is if by chance."""
+    events, used = sessions.events_with_a_next(), np.flatnonzero(sessions.item_counts(len(ids)))
     session = sessions.session_of_events()[events]
-    keys = pa.table({"length": pc.utf8_length(ids), "text": ids})
-    targets, best = sessions.lengths - 1, 0.0
+    before, after = sessions.items[events], sessions.items[events + 1]
+    keys = pa.table({"length": pc.utf8_length(ids.take(used)), "text": ids.take(used)})
+    changes = np.bincount(session[before != after], minlength=len(sessions))
+    targets, best = sessions.lengths - 1, np.zeros(len(sessions), bool)
+    rank = np.zeros(len(ids), np.int32)
     for order in (["text"], ["length", "text"]):
-        rank = np.argsort(pc.sort_indices(keys, [(key, "ascending") for key in order]).to_numpy())
-        steps = rank[sessions.items[events + 1]] - rank[sessions.items[events]]
-        changes = np.bincount(session[steps != 0], minlength=len(sessions))
-        for wrong_way in (steps < 0, steps > 0):
-            against = np.bincount(session[wrong_way], minlength=len(sessions))
+        places = pc.sort_indices(keys, [(key, "ascending") for key in order]).to_numpy()
+        rank[used[places]] = np.arange(len(used))
+        falls = np.bincount(session, rank[after] < rank[before], len(sessions))
+        for against in (falls, changes - falls):
             # A long session counts even if a few lines, such as postage, were added at its end.
             long_and_sorted = (changes >= _LONG_SESSION) & (against <= 0.1 * changes)
             in_order = (changes > 0) & (against == 0)
-            share = targets[long_and_sorted | in_order].sum() / targets.sum()
             some_long = targets[long_and_sorted].sum() > _LONG_SORTED_SHARE * targets.sum()
             if (some_long and long_and_sorted.sum() >= 3) or _mostly(in_order, changes):
-                best = max(best, share)
+                best = max(best, long_and_sorted | in_order, key=lambda one: targets[one].sum())
     return best
 
 

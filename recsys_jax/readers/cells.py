@@ -28,12 +28,16 @@ _NO_VALUE = (
     "(not set)",
     "<na>",
     "0000-00-00 00:00:00",
+    "0000-00-00",
+    "00.00.0000",
+    "00/00/0000",
 )
 # Unlike NA or NULL, these are never an id: (not set), <NA>, #N/A, \N.
 _NOT_SET = (
     r"(?i)^([(<\[](not ?(set|provided|available)|no value|none|null|n/?a|nan|blank|empty|unknown"
     r"|undefined|other)[)>\]]|#n/a|\\n)$"
 )
+COUNT_FIRST = r"-?\d+(?:[.,]\d+)? ?(?:\xd7 ?|[xX*] )"  # as in `2 x Tea`
 _PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 
@@ -113,6 +117,10 @@ def split_cells(text: pa.Array, separator: str) -> pa.Array:
     """Each cell as a list without empty entries. A printed list loses its brackets and quotes."""
     printed = pc.match_substring_regex(text, r"(?s)^(\[.*\]|\{.*\})$").fill_null(False)
     text = pc.if_else(printed, pc.utf8_slice_codeunits(text, 1, -1), text)
+    if pc.all(pc.match_substring_regex(text, f"^{COUNT_FIRST}")).as_py():
+        # Each item starts with its quantity, so a separator before anything else is in a name.
+        text = pc.replace_substring_regex(text, rf"\Q{separator}\E\s*({COUNT_FIRST})", "\x1f\\1")
+        separator = "\x1f"
     lists = pc.split_pattern(text.fill_null(""), separator)
     owners, pieces = lists.value_parent_indices(), pc.utf8_trim_whitespace(lists.flatten())
     pieces = pc.if_else(printed.take(owners), pc.utf8_trim(pieces, "'\""), pieces)
@@ -135,6 +143,15 @@ def without_placeholders(text: pa.Array) -> pa.Array:
 def flags(cells: pa.Array) -> np.ndarray:
     """A boolean array for NumPy, false where null."""
     return cells.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def negative(cells: pa.Array) -> pa.Array:
+    """True where a cell of any type holds a negative number, and else null."""
+    encoded = cells.dictionary_encode()
+    below = as_numbers(as_text_or_empty(encoded.dictionary))[0] < 0
+    if not below.any():
+        return pa.nulls(len(cells), pa.bool_())
+    return pa.array(below, mask=~below).take(encoded.indices)
 
 
 def as_numbers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:

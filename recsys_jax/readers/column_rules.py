@@ -1,5 +1,6 @@
 """Rules that judge by a sample's values which columns hold sessions, items and their order."""
 
+import itertools
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -40,7 +41,49 @@ def session_flaws(
         elif _counts_lines(sample, column, others):
             flaws[column] = LINE_NUMBER
     flaws |= _constant(sample, [i for i in found if i not in flaws])
-    return flaws | _gaps(sample, [i for i in found if i not in {*flaws, *hints}], alike_too=True)
+    flaws |= _gaps(sample, [i for i in found if i not in {*flaws, *hints}], alike_too=True)
+    payments = {*columns.named_like(columns.PAYMENT, sample.headers)} & {*found} - {*flaws}
+    orders = [i for i in found if i not in {*flaws, *payments}]
+    named = {*columns.named_like(columns.ORDER, sample.headers)}
+    for column in payments:
+        if any(i in named or same_orders(sample, i, column, listed) for i in orders):
+            flaws[column] = "is the payment's"
+        elif (
+            listed
+            and sample.values(column) < len(sample)
+            and signs.determines(sample.codes(column), sample.records)
+        ):
+            flaws[column] = "is missing from some orders"
+    return flaws
+
+
+def same_orders(sample: Sample, other: int, column: int, listed: bool) -> bool:
+    """Whether `other` groups the rows as `column` does, and is filled at least as often."""
+    own, others = codes_of(without_placeholders(sample.text(column))), sample.codes(other)
+    return (
+        sample.values(other) >= sample.values(column)
+        and signs.distinct(own, others) >= 3
+        and (listed or not signs.never_repeats(others))
+        and signs.mostly_determines(own, others)
+        and signs.mostly_determines(np.where(own == MISSING, MISSING, others), own)
+    )
+
+
+def customer_flaws(sample: Sample, found: Sequence[int]) -> dict[int, str]:
+    """A `user` may be the member of staff, who serves many of another column's customers."""
+    users = {*columns.named_like("user(id|no|nr|num|number)?", sample.headers)} & {*found}
+    devices = columns.named_like(".*(pseudo|visitor|client).*", sample.headers)
+    people = {i: sample.codes(i) for i in found if i not in {*users, *devices}}
+    flaws = {}
+    for column, (other, theirs) in itertools.product(users, people.items()):
+        own = sample.codes(column)
+        if signs.distinct(own, theirs) >= 3:
+            staff = not signs.mostly_determines(own, theirs)
+        else:  # The tills record no customer, and the web shop no staff.
+            staff = 3 * signs.distinct(own) <= signs.distinct(theirs)
+        if staff and signs.distinct(own) < signs.distinct(theirs):
+            flaws[column] = f"seems to be the staff, beside {sample.headers[other]!r}"
+    return flaws
 
 
 def same_sessions(sample: Sample, tied: Sequence[int]) -> bool:

@@ -46,15 +46,35 @@ _HEADERS = {
     "time": (
         f"{_EVENT}?(timestamp|datetime|time)(utc)?|ts|createdat|unix(review)?time(stamp)?",
         f"{_EVENT}?date|datecreated|(bestell)?datum",
+        "posting(date|datetime)|posted(at|on|date)|buchungsdatum|bokföringsdatum",
+        "(document|doc)date|belegdatum",
     ),
     "customer": (
         f"{_PERSON}|kunden(nr|nummer)",
         "(customer)?email",
         "userpseudoid|fullvisitorid|billingemail|emailbilling",
+        f"(sellto)?customer(account)?{_ID}?|(debtor|debitoren?|kund|klant)({_ID}|nummer)",
+        f"billtocustomer{_ID}?",
+        f"(household|hshd|hh){_ID}|household",
+        f"(account|acct){_ID}",
+        f"loyalty(card)?{_ID}|loyaltycard",
     ),
     "user": (_PERSON, "uid|username"),
     "rating": ("(book|movie|user|star)?ratings?|ratingvalue|stars", "score|overall"),
 }
+QUANTITY = (
+    "(line|items?|product|order|sales?|net|invoiced?|ordered|sold)*(qty|quantity|quantities|units"
+    "|pcs|(bestell)?menge|anzahl|stück(zahl)?|a?antal|antall|cantidad|quantit[éeà]|quantidade|qt[eé]"
+    "|ilo[sś][cć]|määrä|adet|数量|количество)(ordered|sold|invoiced|purchased)?|itemssold"
+)
+# Of an item, the surest first. A bare `Name` or `Title` may be a person's.
+NAMES = (
+    "(lineitem|item|product|produkt|article|artikel)s?(name|title)",
+    "(lineitem|items?|product|article|artikel)?(description|desc|bezeichnung)",
+)
+PAYMENT = f".*(transaction|txn){_ID}?"
+ORDER = f"(sales)?(order|invoice|receipt){_ID}|(bestell|auftrags|rechnungs)(nr|nummer)"
+BARE_ID = f"(increment|entity|document|sale)?{_ID}|name|nummer"
 CLOCK = f"{_EVENT}?(time|timeofday|clock|hour)|(uhr)?zeit"
 # Columns within which order numbers often start again.
 PLACE = (
@@ -67,8 +87,8 @@ SCOPE = (
     "|(customer|client|user)name|(device|anonymous|distinct)id|(business|fiscal|trading)?(day|year)"
     "|(business|trading|receipt|sales|visit|session|txn)date"
 )
-# The strength of a header that is a mere hint, such as `ga_session_id`.
-LOOSE_SESSION = 2
+# The strength of a header that is a mere hint, such as `ga_session_id`, and of a bare `id`.
+LOOSE_SESSION, BARE_SESSION = 2, 8
 _NESTED = 10  # added for each step down a path, such as `Order Lines/Product` or `items.sku`
 _OF_THE_ORDER = "(order|event|hit|geo|item|line|lineitem|orderline)s?"
 _MAIN_ROLES = {*NEEDED[SESSIONS], *NEEDED[RATINGS]}

@@ -18,8 +18,8 @@ from recsys_jax.readers.cells import (
     without_point_zero,
 )
 from recsys_jax.readers.columns import may_identify
-from recsys_jax.readers.dates import seconds_of_text
-from recsys_jax.readers.read_options import MONTH_FIRST, ReadOptions
+from recsys_jax.readers.dates import moments
+from recsys_jax.readers.read_options import DATE_ORDERS, DAY_FIRST, MONTH_FIRST, ReadOptions
 from recsys_jax.readers.rows import KEEP, Rows
 from recsys_jax.readers.times import DATE_ORDER_CURE, TimeColumn
 
@@ -45,7 +45,7 @@ class Condition:
         if not match:
             raise InputError(f"--keep cannot read {text!r}. {_FORMS}")
         column, sign, value = match.groups()
-        if sign in _COMPARE and not _is_number(value) and np.isnan(_moments(value, True)).all():
+        if sign in _COMPARE and not _is_number(value) and not len(moments(value, DATE_ORDERS)):
             raise InputError(f"--keep needs a number or a date after {sign} in {text!r}. {_FORMS}")
         if "~" in sign:
             try:
@@ -137,7 +137,7 @@ class Test:
     def finish(self, label: str) -> np.ndarray:
         if self._times is None:
             return np.concatenate(self._verdicts)
-        readings, _, dated = self._times.finish()
+        readings, _, dated, _ = self._times.finish(label)
         one, *others = (self._holds(times, dated, label) for times in readings)
         if any((one != other).any() for other in others):
             raise InputError(
@@ -162,18 +162,13 @@ class Test:
         return _COMPARE[sign](times if ":" in value else times // DAY * DAY, bound)
 
     def _bound(self, value: str) -> float:
-        moments = _moments(value, self._date_order is not None)
-        if self._date_order and np.isfinite(own := moments[int(self._date_order == MONTH_FIRST)]):
-            return own
-        if len(possible := np.unique(moments[np.isfinite(moments)])) != 1:
+        possible = moments(value, [self._date_order]) if self._date_order else ()
+        if not len(possible):
+            possible = moments(value, [DAY_FIRST, *[MONTH_FIRST] * ("." not in value[:3])])
+        if len(possible) != 1:
             raise InputError(f"--keep cannot tell which date {value!r} is. Write it as 2024-03-31.")
         return possible[0]
 
 
 def _is_number(value: str) -> bool:
     return bool(np.isfinite(as_numbers(pa.array([value]))[0][0]))
-
-
-def _moments(value: str, order_given: bool) -> np.ndarray:
-    """Read day first and month first."""
-    return np.concatenate(seconds_of_text(pa.array([value]), order_given))

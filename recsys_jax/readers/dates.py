@@ -1,4 +1,4 @@
-"""Written dates and times as seconds since 1970, read both day first and month first.
+"""Written dates and times as seconds since 1970, with every order of day, month and year.
 
 A column is cut at each cell's first colon. Both halves have few different values, so each of those
 is parsed once, however long the file is.
@@ -10,12 +10,15 @@ import math
 import re
 import unicodedata
 import zoneinfo
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_jax.datasets.calendar_days import DAY
+from recsys_jax.readers.read_options import DATE_ORDERS
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DATE = re.compile(
@@ -28,8 +31,56 @@ _AFTER_HOUR = re.compile(
     r"(?:(?:z|utc|gmt)(?![a-z]))? *(?:([+-])(\d\d?):?(\d\d)?)?"
     r" *(?:[\[(]?([a-z][\w/+ -]*)[\])]?)?"
 )
+# Wed Mar 13 09:00:00 CET 2024
 _YEAR_LAST = r"^([A-Za-z]{3} [A-Za-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d.*) (\d{4})$"
 _UNITS = ((1e17, 1e9, "nanoseconds"), (1e14, 1e6, "microseconds"), (1e11, 1e3, "milliseconds"))
+
+
+ORDERS = ("dmy", "mdy", "ymd", "ydm")
+
+
+class Date(NamedTuple):
+    """A written date, with the day since 1970 that each of `ORDERS` makes of it, or NaN."""
+
+    mark: str  # between its numbers; empty if it has only one meaning, as with a month's name
+    year_leads: bool  # whether it starts with a year of four digits
+    days: tuple[float, ...]
+    short: bool = False  # whether its year has two digits
+
+    def read(self, order: str) -> float:
+        return self.days[ORDERS.index(order)]
+
+    def day(self, date_order: str) -> float:
+        """By a value of --date_order. A date that starts with its whole year needs none."""
+        for mark, order in _patterns(date_order):
+            if mark in ("", self.mark) and not math.isnan(self.read(order)):
+                return self.read(order)
+        return self.read("ymd") if self.year_leads or not self.mark else math.nan
+
+
+_NO_DATE, _DAY_ZERO = Date("", False, (math.nan,) * 4), Date("", False, (0.0,) * 4)
+
+
+class Written(NamedTuple):
+    """Cells whose times of day are read, while the order of day and month is still open."""
+
+    dates: list[Date]
+    date_of: np.ndarray  # each cell's place in `dates`
+    clock: np.ndarray  # seconds after midnight; NaN if unreadable
+    zones: dict[str, np.ndarray]  # the cells that name each time zone
+
+    def every(self, step: int) -> "Written":
+        return Written(self.dates, self.date_of[::step], self.clock[::step], {})
+
+    def unknown_zones(self) -> list[str]:
+        return [name for name in self.zones if name not in _HOURS and name not in _regions()]
+
+    def seconds(self, date_order: str) -> np.ndarray:
+        midnights = DAY * np.array([date.day(date_order) for date in self.dates])
+        seconds = midnights[self.date_of] + self.clock
+        for name, rows in self.zones.items():
+            seconds[rows] -= _zone_offsets(name, seconds[rows])
+        return to_microseconds(seconds)
 
 
 def units_a_second(largest: float) -> tuple[float, str]:
@@ -43,18 +94,15 @@ def seconds_of_stamps(stamps: pa.Array) -> np.ndarray:
     return microseconds.to_numpy(zero_copy_only=False) / 1e6
 
 
-def seconds_of_text(text: pa.Array, order_given: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Day first and month first; NaN where a cell cannot be read so. A bare clock is on day 0."""
+def read_text(text: pa.Array) -> Written | np.ndarray:
+    """Seconds, if all the cells are in the form of ISO 8601. A bare clock is on day 0."""
     for zone in (None, "UTC"):
         try:
             text.drop_null()[:1].cast(pa.timestamp("us", zone))  # a failure is slow on many cells
-            seconds = seconds_of_stamps(text.cast(pa.timestamp("us", zone)))
-            return seconds, seconds
+            return seconds_of_stamps(text.cast(pa.timestamp("us", zone)))
         except pa.ArrowInvalid:
             continue
-    if re.match(
-        _YEAR_LAST, "".join(text.drop_null()[:1].to_pylist())
-    ):  # Wed Mar 13 09:00:00 CET 2024
+    if re.match(_YEAR_LAST, "".join(text.drop_null()[:1].to_pylist())):
         text = pc.replace_substring_regex(text, _YEAR_LAST, r"\1 \2 \4 \3")
     halves = pc.split_pattern(
         pc.binary_join_element_wise(text.fill_null(""), ":", ""), ":", max_splits=1
@@ -62,20 +110,41 @@ def seconds_of_text(text: pa.Array, order_given: bool) -> tuple[np.ndarray, np.n
     left, right = (pc.list_element(halves, i).dictionary_encode() for i in (0, 1))
     timed = pc.match_substring(text, ":").fill_null(False).to_numpy(zero_copy_only=False)
     starts = [
-        [_date_and_hour(_plain(cell), has_hour, order_given) for has_hour in (False, True)]
-        for cell in left.dictionary.to_pylist()
+        _date_and_hour(c, hour) for c in left.dictionary.to_pylist() for hour in (False, True)
     ]
-    day_first, month_first, hour = np.array(starts)[left.indices.to_numpy(), timed.astype(int)].T
-    ends = [_after_hour(_plain(cell[:-1])) for cell in right.dictionary.to_pylist()]
+    start_of, places = 2 * left.indices.to_numpy() + timed, dict[Date, int]()
+    date_of = np.array([places.setdefault(date, len(places)) for date, _ in starts], np.int32)
+    hour = np.array([hour for _, hour in starts], float)[start_of]
+    ends = [_after_hour(cell[:-1]) for cell in right.dictionary.to_pylist()]
     end_of = right.indices.to_numpy()
     rest, half_of_day = np.array([end[:2] for end in ends])[end_of].T
     clock = 3600 * np.where(np.isnan(half_of_day), hour, hour % 12 + half_of_day) + rest
-    both = day_first + clock, month_first + clock
-    for name in {end[2] for end in ends} - {""}:
-        rows = np.array([end[2] == name for end in ends])[end_of]
-        for seconds in both:
-            seconds[rows] -= _zone_offsets(name, seconds[rows])
-    return to_microseconds(both[0]), to_microseconds(both[1])
+    names = {end[2] for end in ends} - {""}
+    zones = {name: np.array([end[2] == name for end in ends])[end_of] for name in names}
+    return Written(list(places), date_of[start_of], clock, zones)
+
+
+def as_written(seconds: np.ndarray) -> Written:
+    """As if the times had been written with the year first."""
+    days, date_of = np.unique(np.nan_to_num(seconds // DAY), return_inverse=True)
+    dates = [_date(str(np.datetime64(int(day), "D"))) for day in days]
+    return Written(dates, date_of.astype(np.int32), seconds % DAY, {})
+
+
+def moments(value: str, date_orders: Iterable[str]) -> np.ndarray:
+    """The different times that one value can mean."""
+    found = read_text(pa.array([value]))
+    if isinstance(found, Written):
+        found = np.concatenate([found.seconds(order) for order in date_orders])
+    return np.unique(found[np.isfinite(found)])
+
+
+@functools.cache
+def _patterns(date_order: str) -> list[tuple[str, str]]:
+    """Each one's mark, which is empty for any, and its order."""
+    if date_order in DATE_ORDERS:
+        return [("", DATE_ORDERS[date_order])]
+    return [(pattern[1], pattern[::2]) for pattern in date_order.split("+")]
 
 
 def _plain(cell: str) -> str:
@@ -89,46 +158,46 @@ def to_microseconds(seconds: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=1 << 17)
-def _date_and_hour(cell: str, has_hour: bool, order_given: bool) -> tuple[float, float, float]:
+def _date_and_hour(cell: str, has_hour: bool) -> tuple[Date, int]:
     if not has_hour:
-        return *_date(cell, order_given), 0
-    match = _DATE_AND_HOUR.fullmatch(cell + ":")
+        return _date(_plain(cell)), 0
+    match = _DATE_AND_HOUR.fullmatch(_plain(cell) + ":")
     if not match or int(match[2]) > 24:
-        return math.nan, math.nan, 0
-    day_first, month_first = _date(match[1], order_given) if match[1] else (0.0, 0.0)
-    return day_first, month_first, int(match[2])
+        return _NO_DATE, 0
+    return _date(match[1]) if match[1] else _DAY_ZERO, int(match[2])
 
 
-def _date(cell: str, order_given: bool) -> tuple[float, float]:
+@functools.lru_cache(maxsize=1 << 16)
+def _date(cell: str) -> Date:
     match = _DATE.fullmatch(cell)
     if not match:
-        return math.nan, math.nan
-    first, mark, second, last = match.groups()
-    if len(first) == 4 and first.isdigit():
-        return (_midnight(first, second, last),) * 2
-    if first.isalpha():
-        return (_midnight(last, first, second),) * 2
-    if second.isalpha() or ("." in mark and not order_given):  # dots are always day first
-        return (_midnight(last, second, first),) * 2
-    if "-" in mark and len(last) == 2 and not order_given:  # 24-03-04 may start with its year
-        return math.nan, math.nan
-    return _midnight(last, second, first), _midnight(last, first, second)
+        return _NO_DATE
+    first, marks, second, last = match.groups()
+    year_leads = len(first) == 4 and first.isdigit()
+    by_order = [(last, second, first), (last, first, second), (first, second, last)]
+    days = tuple(_day(*parts) for parts in [*by_order, (first, last, second)])
+    if first.isalpha() or second.isalpha():
+        return Date("", False, (days[2 if year_leads else int(first.isalpha())],) * 4)
+    mark = next((mark for mark in "-/." if mark in marks), " ")
+    if all(map(math.isnan, days)):
+        return _NO_DATE
+    return Date(mark, year_leads, days, short=not year_leads and len(last) == 2)
 
 
-def _midnight(year: str, month: str, day: str) -> float:
+def _day(year: str, month: str, day: str) -> float:
     try:
         number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
         century = {2: 2000 if int(year) < 69 else 1900, 4: 0}[len(year)]
         date = datetime.date(century + int(year), number, int(day))
     except (ValueError, KeyError, OverflowError):
         return math.nan
-    return (date - datetime.date(1970, 1, 1)).days * DAY
+    return (date - datetime.date(1970, 1, 1)).days
 
 
 @functools.lru_cache(maxsize=1 << 17)
 def _after_hour(cell: str) -> tuple[float, float, str]:
     """The seconds to add to the hour; 0 for AM, 12 for PM or NaN; and a zone still to apply."""
-    match = _AFTER_HOUR.fullmatch(cell or "00")
+    match = _AFTER_HOUR.fullmatch(_plain(cell) or "00")
     if not match:
         return math.nan, math.nan, ""
     minutes, seconds, half, sign, zone_hours, zone_minutes, name = match.groups("")

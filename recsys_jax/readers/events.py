@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,19 +13,31 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_jax.datasets import SESSIONS
+from recsys_jax.datasets.calendar_days import DAY
 from recsys_jax.datasets.session_data import ALL_MARKETS, market_key
-from recsys_jax.readers import columns
+from recsys_jax.errors import listed
+from recsys_jax.readers import columns, repairs
 from recsys_jax.readers.cells import as_numbers
 from recsys_jax.readers.columns import OPTIONAL
 from recsys_jax.readers.conditions import FAILS, Condition, Test
 from recsys_jax.readers.grouping import filled, group_starts, stable_order
-from recsys_jax.readers.ids import MISSING, IdColumn, day_of, filled_down, joined, joined_spellings
+from recsys_jax.readers.ids import (
+    MISSING,
+    IdColumn,
+    combined,
+    day_of,
+    filled_down,
+    joined,
+    joined_spellings,
+)
 from recsys_jax.readers.layout import OF_ORDER, SCOPE
 from recsys_jax.readers.rows import Rows, Tables, empty, read_rows
 from recsys_jax.readers.times import TimeColumn
 
 TIMES = ("time", "time month first")  # the second only where dates can be read both ways
 KNOWN = "known:"
+REFUND, DUPLICATE = "refund", "duplicate"
+_REASONS = {DUPLICATE: "also in an earlier file", REFUND: "refund, by its negative quantity"}
 
 
 @dataclasses.dataclass
@@ -32,7 +45,8 @@ class Events:
     """Arrays with one entry a row, by role, and the ids that their codes stand for.
 
     `record` is the row's number in the table as it is stored. Under the `reason` of each condition
-    of --keep is whether the row meets it.
+    of --keep is whether the row meets it. `REFUND` and `DUPLICATE` mark such rows, if there are
+    any. A guest's customer and a deleted product's item are `MISSING`, and a missing time is NaN.
     """
 
     arrays: dict[str, np.ndarray]
@@ -40,6 +54,8 @@ class Events:
     headers: dict[str, str]
     dated: bool = False
     date_order: str | None = None  # of day and month, if it was given or the dates show it
+    guest_ids: tuple[str, ...] = ()
+    deleted_items: tuple[str, ...] = ()
 
     def select(self, rows: np.ndarray) -> None:
 
@@ -59,7 +75,7 @@ class Events:
 
 def _collect(tables: Tables, conditions: Sequence[Condition], records: bool) -> Events:
     collector = _Collector(tables, conditions, records)
-    for rows in read_rows(tables, [condition.column for condition in conditions]):
+    for rows in read_rows(tables, [condition.column for condition in conditions], collector.seams):
         collector.add(rows)
     tables.account.require_rows(tables.label)
     return collector.finish()
@@ -80,13 +96,25 @@ class _Collector:
         self._tests = [Test(condition, date_order) for condition in conditions]
         self._batches: dict[str, list[np.ndarray]] = defaultdict(list)
         self._headers: dict[str, str] = {}
+        self._names, self._named_rows = IdColumn(tables.label, placeholders=True), 0
+        self.seams: list[int] = []
 
     def add(self, rows: Rows) -> None:
         layout, batches = self._layout, self._batches
         self._headers = self._headers or rows.headers
         for role, column in self._ids.items():
             column.add(day_of(rows.cells[role]) if role in layout.days else rows.cells[role])
-        needed = rows.filled("item") & rows.filled("session")
+        needed = rows.filled("item")
+        if "name" in rows.cells:  # From the first batch that lacks an item.
+            self._names.add(rows.cells["name"])
+            self._named_rows += len(rows)
+            needed |= rows.filled("name")
+        needed &= rows.filled("session")
+        if "quantity" in layout.columns:
+            batches[REFUND].append(rows.filled("quantity"))
+        seams = sorted(self.seams)
+        parts = np.searchsorted(seams, rows.records, "right").astype(np.int32) if seams else False
+        batches["part"].append(np.broadcast_to(parts, len(rows)))
         for test in self._tests:
             known = rows.filled(test.condition.role)
             batches[KNOWN + test.condition.reason].append(known)
@@ -113,6 +141,12 @@ class _Collector:
             roles = list(self._ids)
             coded = dict(zip(roles, threads.map(self._coded, roles), strict=True))
         arrays["session"], events.ids["session"] = joined([coded.pop(r) for r in self._key], label)
+        if "customer" in coded:
+            coded["customer"] = self._without_guests(coded["customer"], events)
+        coded["item"] = self._products(coded["item"], events)
+        for role in (REFUND, "part"):
+            if role in arrays and not arrays[role].any():
+                del arrays[role]
         if self._tables.every_row:  # These codes lie beyond the ids.
             own = len(events.ids["session"]) + arrays["record"]
             arrays["session"] = np.where(arrays["session"] == MISSING, own, arrays["session"])
@@ -133,10 +167,60 @@ class _Collector:
             return joined_spellings(codes, ids)
         return codes, ids
 
+    def _without_guests(self, customers: repairs.Coded, events: Events) -> repairs.Coded:
+        sessions, chosen = events.arrays["session"], self._layout.columns
+        found = repairs.guests(customers, sessions, self._tables.options.guest_ids)
+        if not found:
+            return customers
+        codes, ids = repairs.without(customers, found)
+        events.guest_ids, guest = tuple(found), (codes == MISSING) & (customers[0] != MISSING)
+        self._set_aside(
+            guest, f"the customer {listed(found, 5)}, taken for any guest", "guest_ids=none"
+        )
+        if chosen["customer"] in map(chosen.get, self._key):  # All guests would be one session.
+            events.arrays["session"] = np.where(guest, MISSING, sessions)
+        return codes, ids
+
+    def _products(self, items: repairs.Coded, events: Events) -> repairs.Coded:
+        """The items by their bare ids, or by their names where they have no id."""
+        tables, arrays = self._tables, events.arrays
+        in_lists = bool(tables.options.item_separator) or "session" not in self._headers
+        if bare := repairs.without_quantities(items, in_lists, tables.label):
+            items, refunds = bare
+            arrays[REFUND] = refunds | arrays.get(REFUND, False)
+            tables.account.rules["item"] += "; without the quantities in its cells"
+        # Only a shop's database is sure to count from 1, and a shop's rows have quantities.
+        sessions = arrays["session"] if "quantity" in self._layout.columns else None
+        found = repairs.deleted(items, sessions, tables.options.deleted_items)
+        if self._named_rows:
+            names, name_ids = self._names.finish()
+            names = np.pad(names, (len(items[0]) - len(names), 0), constant_values=MISSING)
+            blank = (items[0] == MISSING) & (names != MISSING)
+            items = repairs.named_where_blank(items, (names, name_ids))
+            cure = f"keep={shlex.quote(self._headers['item'] + '!=')}"
+            self._set_aside(blank, f"no item, so {self._headers['name']!r} stands in", cure)
+        if found:
+            before, items = items[0], repairs.without(items, found)
+            events.deleted_items = tuple(found)
+            what = f"the item {listed(found, 5)}, taken for any deleted product"
+            self._set_aside((items[0] == MISSING) & (before != MISSING), what, "deleted_items=none")
+        return items
+
+    def _set_aside(self, rows: np.ndarray, what: str, cure: str) -> None:
+        account = self._tables.account
+        if count := int(np.count_nonzero(rows)):
+            account.set_aside[what] = count
+            account.warnings.append(
+                f"In {self._tables.name}, {count:,} of {len(rows):,} rows have {what}. "
+                f"If that is wrong, give --{cure}."
+            )
+
     def _finish_order(self, events: Events) -> None:
         account, by = self._tables.account, []
         if "time" in account.columns:
-            readings, meaning, dated = self._times.finish()
+            readings, meaning, dated, placeholders = self._times.finish(self._tables.label)
+            if placeholders:
+                account.set_aside["a date that stands for none, such as 1970-01-01"] = placeholders
             if not np.isnan(readings[0]).all():
                 events.arrays |= dict(zip(TIMES, readings, strict=False))
                 events.dated, events.date_order = dated, self._times.order
@@ -151,9 +235,15 @@ class _Collector:
 UNKNOWN_MARKET = "unknown"
 
 
-def read_events(tables: Tables, records: bool = False) -> Events:
-    """Every row that is not blank. With `records`, each also says where it is stored."""
-    conditions = list(dict.fromkeys(Condition.parse(text) for text in tables.options.keep))
+def read_events(
+    tables: Tables, records: bool = False, conditions: Sequence[Condition] | None = None
+) -> Events:
+    """Every row that is not blank. With `records`, each also says where it is stored.
+
+    `conditions` take the place of those of --keep.
+    """
+    if conditions is None:
+        conditions = list(dict.fromkeys(map(Condition.parse, tables.options.keep)))
     events = _collect(tables, conditions, records)
     if np.any(np.diff(events.arrays["session"]) < 0):
         events.select(stable_order(events.arrays["session"]))
@@ -170,16 +260,39 @@ def read_events(tables: Tables, records: bool = False) -> Events:
         first_lines_only = np.count_nonzero(known) == np.count_nonzero(known[starts])
         of_order = first_lines_only or events.headers[condition.role] in whole_orders
         arrays[condition.reason] = filled(holds, known, starts) if of_order else holds
+    if "part" in arrays:
+        _mark_duplicates(events)
     return events
 
 
 def drop_unwanted(events: Events, tables: Tables) -> None:
-    """Drops and counts the rows that fail --keep, or that have no item or no session."""
+    """Drops and counts the rows that fail --keep, are no sale, or have no item or no session."""
     arrays = events.arrays
     wanted = {reason: arrays.pop(reason) for reason in events.roles(FAILS)}
+    wanted |= {text: ~arrays.pop(role) for role, text in _REASONS.items() if role in arrays}
     wanted |= {empty(role): arrays[role] != MISSING for role in ("item", "session")}
     if not (kept := tables.account.keep(wanted)).all():
         events.select(kept)
+    for reason in _REASONS.values():
+        if rows := tables.account.dropped.get(reason):
+            tables.account.warnings.append(
+                f"In {tables.name}, {rows:,} rows were dropped: {reason}."
+            )
+
+
+def _mark_duplicates(events: Events) -> None:
+    arrays = events.arrays
+    parts, groups = arrays.pop("part"), arrays["session"]
+    if "session" not in events.headers:  # Then only its moment or its customer identifies a list.
+        if not events.dated or not ("customer" in arrays or np.nansum(arrays["time"] % DAY)):
+            return
+        roles = [role for role in ("time", "customer") if role in arrays]
+        groups = combined([np.unique(arrays[role], return_inverse=True)[1] for role in roles])
+    roles = [r for r in arrays if r.startswith(("item", "market", "time", "position", REFUND))]
+    roles += events.roles("customer")
+    found = repairs.duplicates(groups, parts, [arrays[r] for r in roles + events.roles(SCOPE)])
+    if found.any():
+        arrays[DUPLICATE] = found
 
 
 def _settle_markets(events: Events) -> None:

@@ -121,8 +121,13 @@ def renumbered(codes: np.ndarray, ids: pa.Array) -> tuple[np.ndarray, pa.Array]:
 def joined_spellings(codes: np.ndarray, names: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """For names such as a store's, which match as markets do."""
     keys = pa.array(map(market_key, names.to_pylist()), pa.large_string())
-    rank, names = _in_order(names, keys)
-    return rank[codes], names
+    return respelt(codes, keys)
+
+
+def respelt(codes: np.ndarray, spellings: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Codes and ids anew, from a new spelling of each id. Those may be equal, or null."""
+    rank, ids = _in_order(None, spellings)
+    return rank[codes], ids
 
 
 def _as_numbers(text: pa.Array, prefix: str) -> np.ndarray | None:
@@ -138,7 +143,7 @@ def _as_numbers(text: pa.Array, prefix: str) -> np.ndarray | None:
     return numbers.astype(np.int32) if numbers.max(initial=0) < 2**31 else numbers
 
 
-def _in_order(written: pa.Array, ids: pa.Array) -> tuple[np.ndarray, pa.Array]:
+def _in_order(written: pa.Array | None, ids: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """The code of each way of writing an id, and the different ids in order."""
     same: slice | np.ndarray = slice(None)
     if ids is not written:

@@ -13,11 +13,6 @@ from recsys_jax.readers.loading import opened
 from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
 from recsys_jax.readers.rows import Tables, read_rows
 
-# The surest first. A bare `Name` or `Title` may be a person's.
-_HEADERS = (
-    "(lineitem|items?|product|article|artikel)(name|title)",
-    "(lineitem|items?|product|article|artikel)?(description|desc|bezeichnung)",
-)
 _NAME = f"{SCOPE}name"  # Under this role, text that does not decode is no error.
 
 
@@ -37,7 +32,9 @@ def read_names(
             if column:
                 found = [columns.find(column, headers, part.label, "--name_column")]
             else:
-                found = [i for one in _HEADERS for i in columns.named_like(one, headers, {item})]
+                found = [
+                    i for one in columns.NAMES for i in columns.named_like(one, headers, {item})
+                ]
             found = [i for i in found if (i in lists) == (item in lists)]
             if not found or tables.options.item_separator:
                 if column:

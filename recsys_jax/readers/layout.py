@@ -1,6 +1,8 @@
 """Which column plays which role: a flag decides, or else a header that its values bear out."""
 
 import dataclasses
+import re
+import shlex
 from collections.abc import Callable
 
 import numpy as np
@@ -8,11 +10,20 @@ import numpy as np
 from recsys_jax.datasets import SESSIONS
 from recsys_jax.errors import InputError
 from recsys_jax.readers import column_rules, columns
+from recsys_jax.readers.cells import as_numbers
 from recsys_jax.readers.columns import DAY_OF, NEEDED, OPTIONAL
+from recsys_jax.readers.formats.baskets import is_matrix
+from recsys_jax.readers.formats.headerless import ratings_hint
 from recsys_jax.readers.formats.table import Part
 from recsys_jax.readers.ids import combined, day_of, filled_down
 from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
-from recsys_jax.readers.sample import FEWEST_ROWS, Sample, codes_of, share_that_differs
+from recsys_jax.readers.sample import (
+    FEWEST_ROWS,
+    Sample,
+    codes_of,
+    mostly_determines,
+    share_that_differs,
+)
 
 SCOPE, OF_ORDER = "scope:", "of order:"
 _NO_HEADER = (
@@ -26,6 +37,7 @@ class Layout:
     """Besides the roles that have flags, `columns` may hold these.
 
     `session+1` and `position+1`: a key's further columns. `clock`: a time of day beside a date.
+    `name`: what stands in for a blank item.
     `scope:N`: a store or the like. `of order:N`: a column that is blank where the id is.
     """
 
@@ -56,7 +68,7 @@ class _Choice:
         self.layout = Layout(published=part.table.published)
         self.taken: set[int] = set()
         roles = [*NEEDED[kind], *OPTIONAL[kind]]
-        for role in [*roles, "position"] if kind == SESSIONS else roles:
+        for role in [*roles, "position", "quantity"] if kind == SESSIONS else [*roles, "time"]:
             self._follow_flag(role)
         self.named = {
             role: columns.candidates(role, self.headers, self.taken)
@@ -74,19 +86,37 @@ class _Choice:
         if self.kind == SESSIONS:
             self._sessions()
         else:
-            for role in NEEDED[self.kind]:
-                self._guess(role)
-                self._require(role)
+            self._ratings()
         own = [self.layout.columns[r] for r in NEEDED[self.kind] if r in self.layout.columns]
         if len(set(own)) < len(own):
             flags = ", ".join(f"--{role}_column" for role in NEEDED[self.kind])
             raise InputError(f"{flags} must each name a different column of {self.label}.")
         return self.layout
 
+    def _ratings(self) -> None:
+        layout, sample = self.layout, self.sample
+        for role in NEEDED[self.kind]:
+            self._guess(role)
+        self._require("user")
+        self._require("item")
+        times = columns.candidates("time", self.headers, self.taken)
+        if times and not self.options.time_column and not layout.published:
+            rule = "its header; the later of two ratings of a pair counts"
+            layout.put("time", [min(times, key=times.__getitem__)], rule)
+        if "rating" in layout.columns or self.options.rating_column:
+            return
+        others = [i for i, h in enumerate(self.headers) if h and i not in {*self.taken, *times}]
+        sample.load(others)
+        if sample.listed or any(sample.numbers(i) is not None for i in others):
+            self._require("rating")
+        layout.rules["rating"] = "there is none, so each pair counts as 1"
+
     def _sessions(self) -> None:
         layout, sample = self.layout, self.sample
-        for role in OPTIONAL[SESSIONS]:
-            self._guess(role)
+        self._guess("market")
+        self._guess("time")
+        self._guess("customer", lambda found: column_rules.customer_flaws(sample, found))
+        self._consider_bare_ids()
         self._guess("session", self._session_flaws)
         layout.too_few_cure = column_rules.other_session_cures(
             sample, layout.columns, self.named.get("item", {})
@@ -97,6 +127,8 @@ class _Choice:
         self._guess("item", lambda found: self._item_flaws(found, sessions))
         self._require("item")
         self._check_items(sessions)
+        self._quantity()
+        self._name_of_item()
         if not self.options.time_column:
             self._time_of_day()
         if (
@@ -107,7 +139,8 @@ class _Choice:
 
     def _follow_flag(self, role: str) -> None:
         given, flag = self.options.column_for(role), f"--{role}_column"
-        if not given or (role not in NEEDED[self.kind] and given.lower() == NO_COLUMN):
+        optional = role == "rating" or role not in NEEDED[self.kind]
+        if not given or (optional and given.lower() == NO_COLUMN):
             return
         several = role in ("session", "position")
         names = columns.split_names(given, self.headers) if several else [given]
@@ -154,10 +187,52 @@ class _Choice:
             next(self.part.table.batches(best), None)  # A broken line is the likelier cause.
             raise self._tie(role, best)
         passed += [f"{self._name(i)} is a weaker sign" for i in sound if strength[i] > surest][:3]
-        self.layout.put(role, best[:1], "; ".join(["its header", *passed]))
+        self.layout.put(role, best[:1], "; ".join([self.part.table.named_by, *passed]))
         self.taken.add(best[0])
         if role == "session":
             self.layout.loose_session = self._is_hint(best[0])
+
+    def _consider_bare_ids(self) -> None:
+        """An `id` or a `number` may be the order's, beside an id that unpaid orders lack."""
+        named, sample = self.named.get("session", {}), self.sample
+        payments = columns.named_like(columns.PAYMENT, self.headers)
+        suspects = [i for i in named if i in payments or 0 < sample.values(i) < len(sample)]
+        for i, header in enumerate(self.headers if suspects else ()):
+            bare = i not in named and re.fullmatch(columns.BARE_ID, columns.key(header))
+            if bare and any(
+                column_rules.same_orders(sample, i, one, self.listed) for one in suspects
+            ):
+                named[i] = columns.BARE_SESSION
+
+    def _quantity(self) -> None:
+        if self.options.quantity_column or self.layout.published:
+            return
+        for column in columns.named_like(columns.QUANTITY, self.headers, self.taken):
+            text = self.sample.text(column).drop_null()
+            numbers = as_numbers(text)[0]
+            if np.isfinite(numbers).sum() <= 0.9 * len(text):
+                continue
+            if np.sum(numbers < 0) > max(FEWEST_ROWS, 2 * np.sum(numbers > 0)):
+                cure = shlex.quote(f"{self.headers[column]}<0")
+                self.layout.warnings.append(
+                    f"{self._name(column)} is mostly negative, so no row was taken for a refund. "
+                    f"If those rows are the sales, as in a stock ledger, give --keep={cure}."
+                )
+            else:
+                self.layout.put("quantity", [column], "its header; a negative one is a refund")
+            return
+
+    def _name_of_item(self) -> None:
+        """Only a column that names what the item column does, which a brand's name does not."""
+        sample, item, lists = self.sample, self.layout.columns["item"], self.part.table.lists
+        if self.options.item_separator or self.layout.published:
+            return
+        for pattern in (*columns.NAMES, "(lineitems?)?(product|item|article|artikel|title)"):
+            for column in columns.named_like(pattern, self.headers, self.taken):
+                alike = (column in lists) == (item in lists) and sample.numbers(column) is None
+                if alike and mostly_determines(sample.codes(item), sample.codes(column)):
+                    self.layout.columns["name"] = column
+                    return
 
     def _is_free(self, column: int, role: str) -> bool:
         """A field of another list than the items', such as an order's refunds, plays no role."""
@@ -279,7 +354,17 @@ class _Choice:
     def _require(self, role: str) -> None:
         if role not in self.layout.columns:
             cures = self.layout.too_few_cure if role == "session" else ""
-            hint = _NO_HEADER if role == "session" or not self.layout.columns else ""
+            if role == "rating":
+                cures = f" If there are only users and items, give --rating_column={NO_COLUMN}."
+            lines = self.sample.lines()
+            if is_matrix(lines):
+                raise InputError(
+                    f"{self.label} seems to be a matrix, with a row for each user and a column for "
+                    "each item. Save a row for each rating instead: user, item and rating. If "
+                    "each line is a list of items, give --file_format=baskets."
+                )
+            hint = "" if self.layout.columns else ratings_hint(self.headers, lines)
+            hint += _NO_HEADER if role == "session" else ""
             raise InputError(
                 f"No {role} column was recognised in {self.label}. Name it with --{role}_column."
                 f"{cures} {columns.listing(self.headers)}{hint}"
@@ -288,8 +373,10 @@ class _Choice:
     def _tie(self, role: str, tied: list[int]) -> InputError:
         names = " or ".join(map(self._name, tied[:10]))
         ignore = f", or give --{role}_column={NO_COLUMN}" if role in OPTIONAL[self.kind] else ""
-        header = self.headers[tied[0]]
-        example = header if self.headers.count(header) == 1 else str(tied[0] + 1)
+        unlikely = columns.named_like(f"{columns.PAYMENT}|user(id)?", self.headers)
+        likeliest = min(tied, key=lambda column: column in unlikely)
+        header = self.headers[likeliest]
+        example = header if self.headers.count(header) == 1 else str(likeliest + 1)
         return InputError(
             f"In {self.label}, the {role} column could be {names}. "
             f"Choose one, as in {columns.flag(role, example)}{ignore}."

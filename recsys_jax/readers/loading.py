@@ -25,6 +25,7 @@ from recsys_jax.readers.columns import kind_of
 from recsys_jax.readers.events import drop_unwanted, read_events
 from recsys_jax.readers.formats import open_table, whole_rows
 from recsys_jax.readers.formats.arrow import memory_table
+from recsys_jax.readers.formats.headerless import with_ratings_by_place
 from recsys_jax.readers.formats.table import Batch, DataFile, Part, RawTable
 from recsys_jax.readers.formats.wide import with_baskets_gathered
 from recsys_jax.readers.layout import choose_layout
@@ -101,6 +102,7 @@ def opened(source: Any, options: ReadOptions, kind: str | None = None) -> Iterat
     """The source's tables, with the role of each column settled and no row read yet."""
     if not isinstance(source, str | os.PathLike):
         table = with_baskets_gathered(memory_table(source), options)
+        table = with_ratings_by_place(table, options, "The table", sure=kind == RATINGS)
         part = Part("the table", "a table in memory", table)
         yield _tables(iter([part]), "table", part.label, options, kind, Account())
         return
@@ -125,7 +127,7 @@ def opened(source: Any, options: ReadOptions, kind: str | None = None) -> Iterat
                 f"({public_sets.names()}). Check --data."
             )
         with data_files(path, options.encoding, wanted) as (files, warnings):
-            parts = (_part(file, options) for file in files)
+            parts = (_part(file, options, kind) for file in files)
             yield _tables(parts, name, label, options, kind, Account(warnings=warnings))
     except OSError as error:
         if is_out_of_memory(error):
@@ -152,10 +154,12 @@ def _tables(
     return Tables(itertools.chain([first], parts), kind, layout, name, label, options, account)
 
 
-def _part(file: DataFile, options: ReadOptions) -> Part:
-    format, table = open_table(file, options)
+def _part(file: DataFile, options: ReadOptions, kind: str | None) -> Part:
+    format, table = open_table(file, options, kind)
     if format.name != "csv":  # Text with a numbered header is of the format `wide`.
         table = with_baskets_gathered(table, options)
+    sure = format.name == "headerless" or kind == RATINGS
+    table = with_ratings_by_place(table, options, file.name, sure)
     return Part(file.label, format.name, _with_partition_columns(table, file.name))
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from recsys_jax.datasets import SIMULATED_MARK
 from recsys_jax.datasets.calendar_days import DAY
+from recsys_jax.datasets.checks import order_warnings
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.datasets.sessions import MIN_LENGTH, Sessions
 from recsys_jax.datasets.vocabulary import Vocabulary
@@ -82,6 +83,8 @@ def prepare(events: Events, tables: Tables, whole: bool) -> SessionData:
         simulated=SIMULATED_MARK in account.unused_columns,
         warnings=tuple(account.warnings),
     )
+    if not whole:
+        data = dataclasses.replace(data, warnings=(*data.warnings, *order_warnings(data)))
     market_index = np.full(len(events.ids["market"]), -1, np.int32)
     market_index[arrays["market"][first]] = market_of
     lone_items, lone_ids = renumbered(lone_items, events.ids["item"])

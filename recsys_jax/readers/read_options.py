@@ -1,6 +1,7 @@
 """How to read a file: the settings that every command shares."""
 
 import dataclasses
+import re
 
 from recsys_jax.datasets.sessions import MAX_LENGTH, MIN_LENGTH
 from recsys_jax.errors import InputError
@@ -8,7 +9,9 @@ from recsys_jax.options import Options, option
 from recsys_jax.readers import limits
 
 NO_COLUMN = "none"
-DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
+DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "day_first", "month_first", "year_first"
+DATE_ORDERS = {DAY_FIRST: "dmy", MONTH_FIRST: "mdy", YEAR_FIRST: "ymd"}
+_DATE_PATTERN = r"(d[-/. ]m[-/. ]y|m[-/. ]d[-/. ]y|y[-/. ]m[-/. ]d|y[-/. ]d[-/. ]m)"
 
 
 def _column_help(holds: str, optional: bool = False) -> str:
@@ -37,12 +40,26 @@ class ReadOptions(Options):
     )
     customer_column: str | None = option(None, _column_help("the customer id", optional=True))
     user_column: str | None = option(None, _column_help("the id of the user who rated"))
-    rating_column: str | None = option(None, _column_help("the rating"))
+    rating_column: str | None = option(None, _column_help("the rating", optional=True))
+    quantity_column: str | None = option(
+        None, _column_help("the quantity, which is negative in a refund", optional=True)
+    )
+    guest_ids: tuple[str, ...] = option(
+        (), f"Customer ids that stand for any guest, if they are not recognised, or '{NO_COLUMN}'."
+    )
+    deleted_items: tuple[str, ...] = option(
+        (), f"Item ids that stand for any product, if they are not recognised, or '{NO_COLUMN}'."
+    )
+    rating_scale: tuple[float, ...] = option(
+        (), "The lowest and the highest rating, as in 1,5, if a true one is taken for a slip."
+    )
     keep: tuple[str, ...] = option(
         (), "Conditions that a row must all meet, such as 'event=purchase,date>=2024-03-01'."
     )
     date_order: str | None = option(
-        None, "How to read a date such as 03/04/2024.", choices=(DAY_FIRST, MONTH_FIRST)
+        None,
+        f"How to read a date such as 03/04/24: {', '.join(DATE_ORDERS)}, or patterns to try in "
+        "turn, such as m/d/y+d-m-y.",
     )
     shuffle_within_sessions: bool = option(
         False, "Put each session's items in random order, for a file that sorts them by id."
@@ -67,6 +84,16 @@ class ReadOptions(Options):
                 f"--encoding has no value {self.encoding!r}. Use a name such as utf-8, cp1252, "
                 "shift_jis or utf-16."
             ) from None
+        order = self.date_order
+        if order not in (None, *DATE_ORDERS) and not re.fullmatch(
+            rf"{_DATE_PATTERN}(\+{_DATE_PATTERN})*", order or ""
+        ):
+            raise InputError(
+                f"--date_order has no value {order!r}. Use: {', '.join(DATE_ORDERS)}, or "
+                "patterns such as m/d/y+d-m-y."
+            )
+        if len(self.rating_scale) not in (0, 2):
+            raise InputError("--rating_scale takes the lowest and the highest rating, as in 1,5.")
         if self.item_separator == "":
             raise InputError("--item_separator is empty. Quote it, as in --item_separator=';'.")
 

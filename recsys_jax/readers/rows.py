@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_jax.datasets import RATINGS
 from recsys_jax.errors import InputError
 from recsys_jax.readers import columns, limits
-from recsys_jax.readers.cells import as_text, as_text_or_empty, flags, split_cells
+from recsys_jax.readers.cells import as_text, as_text_or_empty, flags, negative, split_cells
 from recsys_jax.readers.formats.table import Batch, Part
 from recsys_jax.readers.layout import OF_ORDER, SCOPE, Layout, choose_layout
 from recsys_jax.readers.read_options import ReadOptions
@@ -29,6 +30,7 @@ class Account:
     order: str = "file order"
     rows: int = 0  # events or ratings, before any is dropped
     dropped: dict[str, int] = dataclasses.field(default_factory=dict)  # rows, by reason
+    set_aside: dict[str, int] = dataclasses.field(default_factory=dict)  # rows, by a cell not used
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     def drop(self, reason: str, rows: SupportsInt) -> None:
@@ -80,7 +82,8 @@ def empty(role: str) -> str:
 
 
 KEEP = "keep:"
-_AIDS = ("position", SCOPE, OF_ORDER)  # A part may lack these, and their text need not decode.
+# A part may lack these, and their text need not decode.
+_AIDS = ("position", "quantity", "name", SCOPE, OF_ORDER)
 
 
 class Tables(NamedTuple):
@@ -98,7 +101,7 @@ class Tables(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """Cells are text, except in a time column that is stored as dates or numbers."""
+    """Cells are text, but a time may be as it is stored, and a quantity is true if negative."""
 
     cells: dict[str, pa.Array]
     headers: dict[str, str]
@@ -125,12 +128,15 @@ class Rows:
         return InputError(f"{self.place(int(row))}: {shown} in {self.headers[role]!r} {problem}")
 
 
-def read_rows(tables: Tables, extra: Sequence[str]) -> Iterator[Rows]:
+def read_rows(
+    tables: Tables, extra: Sequence[str], seams: list[int] | None = None
+) -> Iterator[Rows]:
     """`extra` names more columns, by header or role; each comes under `KEEP` and its name.
 
+    `seams` gains each record at which another file starts, or at which the header stands again.
     A second thread parses the next batch while the caller works on this one.
     """
-    batches = _batches(tables, extra)
+    batches = _batches(tables, extra, [] if seams is None else seams)
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, batches, None)
         while (rows := coming.result()) is not None:
@@ -138,13 +144,15 @@ def read_rows(tables: Tables, extra: Sequence[str]) -> Iterator[Rows]:
             yield rows
 
 
-def _batches(tables: Tables, extra: Sequence[str]) -> Iterator[Rows]:
-    account, first, records = tables.account, None, 0
+def _batches(tables: Tables, extra: Sequence[str], seams: list[int]) -> Iterator[Rows]:
+    account, first, records, names_needed = tables.account, None, 0, False
     for part in tables.parts:
         positions = _positions(part, first or part, tables, extra)
         if first is None:
             first = part
             _enter(part, positions, tables)
+        else:
+            seams.append(records)
         account.files += 1
         headers = {role: columns.printable(part.table.headers[i]) for role, i in positions.items()}
         wanted = sorted({*positions.values()})
@@ -162,11 +170,18 @@ def _batches(tables: Tables, extra: Sequence[str]) -> Iterator[Rows]:
             listed = [role for role, i in positions.items() if i in part.table.lists]
             if "item" not in listed and tables.options.item_separator:
                 listed = [role for role, i in positions.items() if i == positions["item"]]
-                rows = _split(rows, listed, tables.options)
+                rows = _split(rows, listed, tables, seams)
             if "item" in listed:
                 rows = _without_empty_lists(rows, listed) if tables.every_row else rows
                 rows = _one_item_a_row(rows, listed)
-            rows = _without_blanks_and_headers(_as_text(rows, tables.options))
+            names = rows.cells.pop("name", None)
+            rows = _as_text(rows, tables)
+            # Making text of the names is slow, so it waits for the first row that lacks an item.
+            if names is not None and (
+                names_needed := names_needed or not rows.filled("item").all()
+            ):
+                rows.cells["name"] = as_text_or_empty(names)
+            rows = _without_blanks_and_headers(rows, seams)
             account.rows += len(rows)
             if max(account.rows, records) > limits.ROWS:
                 raise InputError(f"The data has more than {limits.ROWS:,} rows. Give a part of it.")
@@ -179,12 +194,13 @@ def _enter(part: Part, positions: dict[str, int], tables: Tables) -> None:
     account, layout = tables.account, tables.layout
     names = [columns.printable(name) for name in part.table.headers]
     account.format = ", ".join(filter(None, [part.format, part.table.detail]))
-    order = ["session", "user", "item", "rating", "market", "time", "clock", "position", "customer"]
+    order = ["session", "user", "item", "rating", "market", "time", "clock", "position"]
+    order += ["customer", "quantity"]
     for role in (role for role in order if role in layout.rules):
         account.rules[role] = layout.rules[role]
         if key := [names[layout.columns[one]] for one in layout.parts(role)]:
             account.columns[role] = " + ".join(key)
-    used = {i for role, i in positions.items() if not role.startswith((SCOPE, OF_ORDER))}
+    used = {i for role, i in positions.items() if not role.startswith((SCOPE, OF_ORDER, "name"))}
     account.unused_columns = [name for i, name in enumerate(names) if name and i not in used]
     account.warnings += part.table.warnings
     account.warnings += [f"In {tables.name}, {doubt}" for doubt in layout.warnings]
@@ -224,9 +240,9 @@ def _placed(label: str, batch: Batch) -> Callable[[int], str]:
     return lambda row: f"{label}, {batch.place(row)}"
 
 
-def _split(rows: Rows, roles: list[str], options: ReadOptions) -> Rows:
-    rows = _without_blanks_and_headers(_as_text(rows, options))
-    lists = split_cells(rows.cells["item"], options.separator_of_items())
+def _split(rows: Rows, roles: list[str], tables: Tables, seams: list[int]) -> Rows:
+    rows = _without_blanks_and_headers(_as_text(rows, tables), seams)
+    lists = split_cells(rows.cells["item"], tables.options.separator_of_items())
     return dataclasses.replace(rows, cells=rows.cells | dict.fromkeys(roles, lists))
 
 
@@ -257,12 +273,15 @@ def _one_item_a_row(rows: Rows, listed: list[str]) -> Rows:
     return Rows(cells, rows.headers, lambda row: rows.place(int(parents[row])), records)
 
 
-def _as_text(rows: Rows, options: ReadOptions) -> Rows:
-    cells = {}
+def _as_text(rows: Rows, tables: Tables) -> Rows:
+    cells, options = {}, tables.options
     for role, column in rows.cells.items():
         dated = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
-        if role == "time" and dated and "clock" not in rows.cells:
+        if role == "time" and (tables.kind == RATINGS or (dated and "clock" not in rows.cells)):
             cells[role] = column
+            continue
+        if role == "quantity":
+            cells[role] = column if column.type == pa.bool_() else negative(column)
             continue
         try:
             cells[role] = as_text_or_empty(column) if role.startswith(_AIDS) else as_text(column)
@@ -283,11 +302,14 @@ def _undecodable(cell: object) -> bool:
     return isinstance(cell, bytes) and cell.decode(errors="ignore").encode() != cell
 
 
-def _without_blanks_and_headers(rows: Rows) -> Rows:
+def _without_blanks_and_headers(rows: Rows, seams: list[int]) -> Rows:
     """Files that were joined end to end repeat their header."""
-    filled = np.logical_or.reduce([rows.filled(role) for role in rows.cells])
+    read = [role for role, cells in rows.cells.items() if cells.type != pa.binary()]
+    filled = np.logical_or.reduce([rows.filled(role) for role in read])
     named = [r for r in ("item", "session", "user", "rating") if r in rows.headers]
-    if len(named) > 1:
+    if len(named) > 1 and not all(rows.headers[role].isdecimal() for role in named):
         same = [flags(pc.equal(rows.cells[role], rows.headers[role])) for role in named]
-        filled &= ~np.logical_and.reduce(same)
+        headers = np.logical_and.reduce(same)
+        seams += rows.records[headers].tolist()
+        filled &= ~headers
     return rows.where(filled)

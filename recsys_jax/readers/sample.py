@@ -74,6 +74,12 @@ class Sample:
                     self._numbers[column] = values
         return self._numbers[column]
 
+    def lines(self, rows: int = 100, columns: int = 200) -> list[list[str]]:
+        """The table's top left corner."""
+        self.load(wanted := range(min(columns, len(self.headers))))
+        cells = (self.text(i)[:rows].fill_null("").to_pylist() for i in wanted)
+        return [list(line) for line in zip(*cells, strict=True)]
+
     def share_matching(self, column: int, pattern: str) -> float:
         """Of the filled cells."""
         found = pc.match_substring_regex(self.text(column).drop_null(), pattern)
@@ -129,6 +135,13 @@ def distinct(*columns: np.ndarray) -> int:
 def determines(one: np.ndarray, other: np.ndarray) -> bool:
     """Whether rows that agree in `one` agree in `other`, where both are filled."""
     return distinct(one, other) == distinct(one[other != MISSING])
+
+
+def mostly_determines(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether four in five values of `one` have a single value of `other`, and some have any."""
+    both = (one != MISSING) & (other != MISSING)
+    pairs = np.unique(one[both].astype(np.int64) << 32 | other[both])
+    return bool(len(pairs) and np.mean(np.unique(pairs >> 32, return_counts=True)[1] == 1) >= 0.8)
 
 
 def groups_alike(one: np.ndarray, other: np.ndarray) -> bool:

@@ -87,6 +87,26 @@ def _uncompressed(name: str) -> str:
     return re.sub(f"(?i){_COMPRESSED}$", "", name, count=1)
 
 
+def _refuse_a_split(label: str, names: list[str]) -> None:
+    """Yahoo's two files are the exception: papers use them as one set."""
+    words = {
+        n: re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", n).lower()) for n in names
+    }
+    shared = set.intersection(*map(set, words.values())) if names else set()
+    own = {name: " ".join(w for w in found if w not in shared) for name, found in words.items()}
+    training = [name for name in names if re.search(r"\b(train|base\b)", own[name])]
+    held_out = r"\b(test(ing|set|data)?" + r"|val|valid|validation|dev|eval|holdout" * bool(
+        training
+    )
+    tests = [name for name in names if re.search(held_out + r")\b", own[name])]
+    if tests and "ymovies" not in shared:
+        rest = (training or [name for name in names if name not in tests] or names)[0]
+        raise InputError(
+            f"{label} holds both {rest} and {tests[-1]}, and a model must not be trained on its "
+            "test data. Give the training file as --data, and the test file as --test_data."
+        )
+
+
 class _Search:
     def __init__(self, wanted: Sequence[str]) -> None:
         self._wanted = wanted
@@ -104,6 +124,7 @@ class _Search:
                     f"Of the {len(every):,} files in {Path(label).name}, only those named like "
                     f"{PurePosixPath(chosen[0]).name} were read. Give another's path to read that."
                 )
+            _refuse_a_split(label, chosen)
         if not chosen:
             raise InputError(f"{label} holds no file of the data. Give the path of the data file.")
         return chosen
@@ -206,7 +227,11 @@ class Unpacker:
                 sizes = {f.filename: f.uncompressed for f in archive.list() if not f.is_directory}
                 chosen = self._chosen(sizes, choose)
                 archive.extract(targets=chosen, factory=Writers())
-            except (py7zr.exceptions.ArchiveError, py7zr.exceptions.PasswordRequired) as error:
+            except py7zr.exceptions.PasswordRequired:
+                raise InputError(
+                    f"{self._label} has a password. Unpack it yourself first."
+                ) from None
+            except py7zr.exceptions.ArchiveError as error:
                 raise OSError(str(error)) from error
         self._written += sum(sizes[name] for name in chosen)
         return {name: Path(stream.name) for name, stream in outputs.items()}

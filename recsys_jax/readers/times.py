@@ -1,6 +1,7 @@
-"""A time column, read a batch at a time. One unit and one order of day and month hold for all."""
+"""A time column, read a batch at a time. One unit and one --date_order hold for all of it."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,20 +10,26 @@ import pyarrow.compute as pc
 
 from recsys_jax.datasets.calendar_days import DAY
 from recsys_jax.errors import InputError
+from recsys_jax.readers import date_orders
 from recsys_jax.readers.cells import as_numbers, flags, without_placeholders
 from recsys_jax.readers.dates import (
+    Date,
+    Written,
+    as_written,
+    read_text,
     seconds_of_stamps,
-    seconds_of_text,
     to_microseconds,
     units_a_second,
 )
-from recsys_jax.readers.read_options import DAY_FIRST, MONTH_FIRST
+from recsys_jax.readers.read_options import DAY_FIRST, MONTH_FIRST, YEAR_FIRST
 from recsys_jax.readers.rows import Rows
 
 DATE_ORDER_CURE = f"Give --date_order={DAY_FIRST} or --date_order={MONTH_FIRST}."
 _USE_THE_ROWS = "give --time_column=none to use the order of the rows"
 _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2049
 _SPREADSHEET_1970 = 25_569
+_SPREADSHEET_NO_DATES = (-53_688, _SPREADSHEET_1970, 73_050, 2_958_465)  # 1753, 1970, 2099, 9999
+_ROWS_JUDGED = 200_000
 _SPREADSHEET_CLOCK = r"^(1899-12-3[01]|1904-01-01) "
 
 
@@ -30,73 +37,124 @@ class Times(NamedTuple):
     readings: list[np.ndarray]  # two if day and month cannot be told apart; NaN where empty
     meaning: str
     dated: bool = True
+    placeholders: int = 0  # rows whose date stands for none
 
 
 class TimeColumn:
     def __init__(self, date_order: str | None, way_out: str = _USE_THE_ROWS) -> None:
         """`way_out` ends the message on a cell that cannot be read."""
-        self._way_out = way_out
-        self._order_given = date_order is not None
-        self._readings: dict[str, list[np.ndarray]] = {
-            order: [] for order in (DAY_FIRST, MONTH_FIRST) if date_order in (None, order)
-        }
+        self._way_out, self._header = way_out, ""
+        self._batches: list[Written | np.ndarray] = []
+        self._dates: dict[Date, None] = {}  # those of the rows that are needed
+        self._orders: dict[tuple[bool, str], set[str]] = {}  # that each way of writing may have
         self._numeric: bool | None = None
-        self._dated = False
-        self._order_matters = False
         self.order = date_order  # `finish` sets it, if the dates show it.
 
     def add(self, rows: Rows, needed: np.ndarray) -> None:
         """A cell that cannot be read is an error only in a row that is `needed`."""
-        cells = _joined(rows)
+        cells, self._header = _joined(rows), rows.headers["time"]
+        times: Written | np.ndarray
         if pa.types.is_string(cells.type):
             cells = without_placeholders(cells)
             needed = needed & flags(cells.is_valid())
             if self._numeric is None and needed.any():
                 self._numeric = not np.isnan(as_numbers(cells.slice(needed.argmax(), 1))[0][0])
-            if self._numeric:
-                both = (as_numbers(cells)[0],) * 2
-            else:
-                both = seconds_of_text(cells, self._order_given)
+            times = as_numbers(cells)[0] if self._numeric else read_text(cells)
         else:
-            both, needed = (seconds_of_stamps(cells),) * 2, needed & rows.filled("time")
-        by_order = dict(zip((DAY_FIRST, MONTH_FIRST), both, strict=True))
-        failed = {order: needed & ~np.isfinite(by_order[order]) for order in self._readings}
-        if all(rows_failed.any() for rows_failed in failed.values()):
-            shown = dataclasses.replace(rows, cells={"time": cells})
-            raise self._unreadable(shown, max(one.argmax() for one in failed.values()), both)
-        same = np.array_equal(*both, equal_nan=True)
-        self._order_matters |= not np.array_equal(both[0][needed], both[1][needed])
-        for order, rows_failed in failed.items():
-            if rows_failed.any():
-                del self._readings[order]
-            else:
-                self._readings[order].append(both[0] if same else by_order[order])
-        self._dated |= bool(np.any(np.abs(both[0][needed]) > 2 * DAY))
+            times, needed = seconds_of_stamps(cells), needed & rows.filled("time")
+        rows = dataclasses.replace(rows, cells={"time": cells})
+        if isinstance(times, Written):
+            self._check(times, rows, needed)
+        elif (failed := needed & ~np.isfinite(times)).any():
+            raise self._unreadable(rows, int(failed.argmax()))
+        self._batches.append(times)
 
-    def finish(self) -> Times:
-        orders = list(self._readings)[: 2 if self._order_matters else 1]
-        readings = [np.concatenate(self._readings[order]) for order in orders]
-        self._readings = {}
-        if self._order_matters and len(orders) == 1:
-            self.order = orders[0]
+    def finish(self, label: str) -> Times:
         if self._numeric:
-            return _from_numbers(readings[0])
-        if not self._dated and not self._order_matters:
-            return Times(readings, "time of day", dated=False)
-        which = " or ".join(order.replace("_", " ") for order in orders)
-        return Times(readings, f"dates, {which}" if self._order_matters else "dates")
+            times = _from_numbers(self._seconds(YEAR_FIRST))
+        else:
+            orders = [self.order] if self.order else self._choose(label)
+            readings = [self._seconds(order) for order in orders]
+            matters = "+" in orders[0] or any(d.mark and not d.year_leads for d in self._dates)
+            if matters and len(orders) == 1:
+                self.order = orders[0]
+            which = " or ".join(order.replace("_", " ") for order in orders)
+            times = Times(readings, f"dates, {which}" if matters else "dates")
+        self._batches = []
+        low, high = np.fmin.reduce(times.readings[0]), np.fmax.reduce(times.readings[0])
+        if not self._numeric and not max(-low, high) > 2 * DAY:
+            return Times(times.readings, "time of day", dated=False)
+        return _without_placeholders(times) if high - low > date_orders.FAR * DAY else times
 
-    def _unreadable(self, rows: Rows, row: int, both: tuple[np.ndarray, ...]) -> InputError:
-        if any(np.isfinite(reading[row]) for reading in both):
-            source = "--date_order" if self._order_given else "the dates before it"
-            problem = f"has its day and month in another order than {source}."
-            return rows.error("time", row, f"{problem} Write all dates alike, as 2024-03-31.")
+    def _check(self, times: Written, rows: Rows, needed: np.ndarray) -> None:
+        """Stops at the first date that no order can read along with those before it."""
+        failed = np.isnan(times.clock)
+        for name in times.unknown_zones():
+            failed |= times.zones[name]
+        if (failed := failed & needed).any():
+            raise self._unreadable(rows, int(failed.argmax()))
+        for place in pc.unique(pa.array(times.date_of[needed])).to_pylist():
+            if (date := times.dates[place]) in self._dates:
+                continue
+            self._dates[date], own = None, date_orders.orders_of(date)
+            left = self._orders.setdefault((date.year_leads, date.mark), own)
+            left &= own
+            if math.isnan(date.day(self.order)) if self.order else not (own and left):
+                row = int(np.argmax(needed & (times.date_of == place)))
+                if not own - {"ymd"}:
+                    raise self._unreadable(rows, row)
+                source = "--date_order" if self.order else "the dates before it"
+                problem = f"has its day and month in another order than {source}."
+                raise rows.error("time", row, f"{problem} Write all dates alike, as 2024-03-31.")
+
+    def _choose(self, label: str) -> list[str]:
+        step = -(-sum(map(_length, self._batches)) // _ROWS_JUDGED) or 1
+        some = [
+            one.every(step) if isinstance(one, Written) else one[::step] for one in self._batches
+        ]
+        stamps = np.concatenate([[], *(one for one in some if isinstance(one, np.ndarray))])
+        dates = [*self._dates, *as_written(stamps[np.isfinite(stamps)]).dates]
+        dates = [date for date in dict.fromkeys(dates) if date_orders.orders_of(date)]
+
+        def travel(order: str) -> float:
+            written = (one if isinstance(one, Written) else as_written(one) for one in some)
+            days = np.concatenate([one.seconds(order) // DAY for one in written])
+            days = days[np.isfinite(days)]
+            return float(np.abs(np.diff(days[~date_orders.is_placeholder(days)])).sum())
+
+        try:
+            return date_orders.choose(dates, travel) if dates else [YEAR_FIRST]
+        except date_orders.DoubtfulDatesError as doubt:
+            raise InputError(f"In {label}, the dates in {self._header!r} {doubt}") from None
+
+    def _seconds(self, order: str) -> np.ndarray:
+        """Times in the form of ISO 8601 are read again only if they may be swapped."""
+        again = "y-d-m" in order and not self._numeric
+        batches = (
+            as_written(b) if again and isinstance(b, np.ndarray) else b for b in self._batches
+        )
+        return np.concatenate([b.seconds(order) if isinstance(b, Written) else b for b in batches])
+
+    def _unreadable(self, rows: Rows, row: int) -> InputError:
         return rows.error(
             "time",
             row,
             "cannot be read as a time like the others. Write it as 2024-03-31 14:05:00, set "
             f"--date_order if it starts with a day or a month, or {self._way_out}.",
         )
+
+
+def _length(batch: Written | np.ndarray) -> int:
+    return len(batch.clock if isinstance(batch, Written) else batch)
+
+
+def _without_placeholders(times: Times) -> Times:
+    for seconds in times.readings:
+        days = np.floor(seconds / DAY)
+        distinct = pc.unique(pa.array(days, from_pandas=True)).drop_null().to_numpy()
+        missing = np.isin(days, distinct[date_orders.is_placeholder(distinct)])
+        seconds[missing] = np.nan
+    return times._replace(placeholders=int(np.count_nonzero(missing)))
 
 
 def _joined(rows: Rows) -> pa.Array:
@@ -115,14 +173,24 @@ def _joined(rows: Rows) -> pa.Array:
 
 
 def _from_numbers(values: np.ndarray) -> Times:
-    low, high = np.nanmin(values), np.nanmax(values)
+    """The unit is judged without the numbers that stand for no date, such as 0."""
+    known = np.unique(values[:: -(-len(values) // _ROWS_JUDGED)])
+    known = known[np.isfinite(known)]
+    usual = known[len(known) // 2] if len(known) else np.nanmax(values)
+    zero = np.abs(values) <= 2 if usual > _SPREADSHEET_DAYS[0] else False
+    dates = np.where(zero, np.nan, values) if np.any(zero) else values
     for scale, pattern in ((1, "%Y%m%d"), (1e4, "%Y%m%d%H%M"), (1e6, "%Y%m%d%H%M%S")):
-        if low >= 1970_01_01 * scale and high <= 2100_00_00 * scale:
-            text = pa.array(values, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string())
+        if 1970_01_01 * scale <= usual <= 2100_00_00 * scale:
+            text = pa.array(dates, from_pandas=True).cast(pa.int64(), safe=False).cast(pa.string())
+            text = pc.utf8_lpad(text, len(f"{usual:.0f}"), "0")
             stamps = pc.strptime(text, pattern, "s", error_is_null=True)
             if stamps.null_count == text.null_count:
-                return Times([seconds_of_stamps(stamps)], "dates written as digits")
-    if _SPREADSHEET_DAYS[0] <= low and high <= _SPREADSHEET_DAYS[1]:
-        return Times([np.round((values - _SPREADSHEET_1970) * DAY, 3)], "a spreadsheet's days")
-    per_second, unit = units_a_second(high)
+                return Times(
+                    [np.where(zero, 0, seconds_of_stamps(stamps))], "dates written as digits"
+                )
+    if _SPREADSHEET_DAYS[0] <= usual <= _SPREADSHEET_DAYS[1]:
+        outside = (dates < _SPREADSHEET_DAYS[0]) | (dates > _SPREADSHEET_DAYS[1])
+        if np.isin(dates[outside], _SPREADSHEET_NO_DATES).all():
+            return Times([np.round((values - _SPREADSHEET_1970) * DAY, 3)], "a spreadsheet's days")
+    per_second, unit = units_a_second(usual if usual > 1e8 else np.nanmax(values))
     return Times([to_microseconds(values / per_second)], f"{unit} since 1970")

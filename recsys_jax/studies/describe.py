@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_jax.datasets import RATINGS, SESSIONS, checks
+from recsys_jax.datasets.calendar_days import days_of, iso
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.session_data import SessionData, match_markets
 from recsys_jax.datasets.simulated_markets import MARKETS, simulate_markets
@@ -21,6 +22,7 @@ from recsys_jax.options import Options, option
 from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.export import HEADERS, check_export_name, export, is_own_export
 from recsys_jax.readers.loading import load
+from recsys_jax.readers.ratings import REPEATED
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.readers.rows import Account
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
@@ -107,11 +109,25 @@ def analyse(config: DescribeConfig, loaded: Described, outcomes: Mapping) -> Ana
     if isinstance(data, SessionData):
         kind, rows = SESSIONS, _market_rows(data)
     else:
-        kind, rows = RATINGS, [_rating_row(data)]
+        kind, rows = RATINGS, [_rating_row(data, account)]
     summary = {"kind": kind, "data": data.summary()}
+    if isinstance(data, SessionData):
+        summary |= _customers_and_days(data)
     if account:
         summary["reading"] = {k: v for k, v in vars(account).items() if k != "warnings"}
     return Analysis(pa.Table.from_pylist(rows), summary, rows)
+
+
+def _customers_and_days(data: SessionData) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if (persons := data.persons) is not None and len(known := persons[persons >= 0]):
+        sessions = np.bincount(known)
+        found["customers"] = int(np.count_nonzero(sessions))
+        found["sessions_of_largest_customer"] = int(sessions.max())
+        found["sessions_without_customer"] = len(persons) - len(known)
+    if data.times is not None and len(days := days_of(data.times[np.isfinite(data.times)])):
+        found |= {"first_day": iso(days.min()), "last_day": iso(days.max())}
+    return found
 
 
 def _market_rows(data: SessionData) -> Counts:
@@ -139,7 +155,7 @@ def _market_rows(data: SessionData) -> Counts:
     return sorted(rows, key=lambda row: -row["sessions"])
 
 
-def _rating_row(data: RatingData) -> dict[str, Any]:
+def _rating_row(data: RatingData, account: Account | None) -> dict[str, Any]:
     users, items = len(data.user_vocabulary), len(data.item_vocabulary)
     return {
         "dataset": data.name,
@@ -150,11 +166,11 @@ def _rating_row(data: RatingData) -> dict[str, Any]:
         "highest": float(str(data.ratings.max())),
         "mean": float(data.ratings.mean(dtype=np.float64)),
         "percent_filled": 100 * len(data) / (users * items),
-        "repeated_pairs": checks.repeated_pairs(data),
+        "repeated_pairs": account.dropped.get(REPEATED, 0) if account else 0,
     }
 
 
-_MARKETS_CHECKED, _MARKETS_DRAWN = 20, 6
+_MARKETS_DRAWN = 6
 
 
 def present(config: DescribeConfig, loaded: Described, analysis: Analysis[Counts]) -> Presentation:
@@ -163,15 +179,24 @@ def present(config: DescribeConfig, loaded: Described, analysis: Analysis[Counts
         title, figure = "Markets, after preparation", _session_figure(data, rows)
         warnings = _session_warnings(data, rows)
     else:
-        title, figure, warnings = "Ratings", _rating_figure(data), checks.rating_warnings(data)
+        title, figure, warnings = "Ratings", _rating_figure(data), []
     tables = [Table(title, [{k.replace("_", " "): v for k, v in row.items()} for row in rows])]
     notes = []
     if account:
         tables, notes = _account_tables(account) + tables, _account_notes(account)
     elif data.simulated and isinstance(data, SessionData):
         notes = [f"The simulated markets are shown at {SIMULATED_SCALE:.0%} of their full size."]
-    title, warnings = f"What {data.name} holds", [*data.warnings, *warnings]
-    return Presentation(title, [_answer(data)], [data.summary()], tables, [figure], notes, warnings)
+    answer, facts = [_answer(data)], analysis.summary
+    if "customers" in facts:
+        answer.append(
+            f"The sessions are of {facts['customers']:,} customers. The largest has "
+            f"{facts['sessions_of_largest_customer']:,} of them, and "
+            f"{facts['sessions_without_customer']:,} have no customer."
+        )
+    if "first_day" in facts:
+        answer.append(f"They date from {facts['first_day']} to {facts['last_day']}.")
+    title, warnings = f"What {data.name} holds", [*dict.fromkeys([*data.warnings, *warnings])]
+    return Presentation(title, answer, [data.summary()], tables, [figure], notes, warnings)
 
 
 def _answer(data: SessionData | RatingData) -> str:
@@ -193,6 +218,7 @@ def _account_tables(account: Account) -> list[Table]:
     counts = {"read": account.rows}
     counts |= {f"dropped: {reason}": rows for reason, rows in account.dropped.items()}
     counts["kept"] = account.rows - sum(account.dropped.values())
+    counts |= {f"read with {what}": rows for what, rows in account.set_aside.items()}
     rows = [{"rows": what, "count": count} for what, count in counts.items()]
     return [Table("Columns", roles), Table("Rows of the whole file", rows)]
 
@@ -217,7 +243,9 @@ def _session_warnings(data: SessionData, rows: Counts) -> list[str]:
     large = [name for name in tiny if not tiny[name]]
     if len(rows) == 1:
         return checks.session_warnings(data) + tiny[rows[0]["market"]]
-    found = [w for m in large[:_MARKETS_CHECKED] for w in checks.session_warnings(data.only([m]))]
+    found = [
+        w for m in large[: checks.MARKETS_CHECKED] for w in checks.session_warnings(data.only([m]))
+    ]
     found = found or checks.session_warnings(data)
     if len(large) < len(rows):
         found.append(

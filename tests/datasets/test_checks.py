@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from recsys_jax.datasets.checks import rating_warnings, session_warnings, validation_warnings
-from recsys_jax.readers.loading import load_ratings
+from recsys_jax.datasets.checks import session_warnings, validation_warnings
 
 
 def baskets(length, sessions=300, catalogue=150):
@@ -44,27 +43,3 @@ def test_repeats_and_rare_items(read):
 def test_a_tiny_validation_set():
     assert "Sweden" in validation_warnings("Sweden", 99)[0]
     assert validation_warnings("Sweden", 100) == []
-
-
-def warnings_of(values, users=None):
-    users = users or list(range(len(values)))
-    return rating_warnings(
-        load_ratings({"user": users, "item": [1] * len(values), "rating": values})
-    )
-
-
-@pytest.mark.parametrize("stray", [[10], [50], [-99], [55, 99]])
-def test_a_stray_rating(stray):
-    (warning,) = warnings_of([1, 2, 3, 4, 5] * 50 + stray)
-    assert "between 1 and 5" in warning and "rating<=5" in warning
-
-
-@pytest.mark.parametrize(
-    "values", [[4, 5] * 200 + [1], [0, 1] * 50, [3] * 20, [1, 5], [*range(1, 11)] * 30 + [0]]
-)
-def test_an_ordinary_scale(values):
-    assert warnings_of(values) == []
-
-
-def test_repeated_pairs_are_counted():
-    assert "2 of 4 ratings repeat" in warnings_of([1, 2, 3, 4], users=[1, 1, 2, 1])[0]

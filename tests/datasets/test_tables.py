@@ -136,7 +136,7 @@ def test_keep(items, keep, kept):
         "1;d;buy;1.200,5;\n1;e;cart;2 €;\n"
     )
     if kept:
-        assert items(text, keep=keep) == [list(kept)]
+        assert items(text, keep=keep, quantity_column="none") == [list(kept)]
     else:
         with pytest.raises(InputError, match=r"too few sessions.*fails event!=buy\|view: 4"):
             items(text, keep=keep)

@@ -84,7 +84,6 @@ def test_one_late_date_settles_all_before_it(items, monkeypatch):
         (("2024-01-01", "2024-02-30"), "line 3.*--time_column=none"),
         (("1700000000", "soon"), "line 3"),
         (("2024-01-01", "17"), "line 3"),
-        (("24-03-04", "24-03-05"), "line 2.*--date_order"),
     ],
 )
 def test_bad_times_name_their_line(read, times, message):

@@ -9,6 +9,7 @@ from recsys_jax import api, devices, mf
 from recsys_jax.datasets.simulated_ratings import SHAPES, simulated_rating_sets
 from recsys_jax.errors import InputError
 from recsys_jax.mf.curves import SHIPPED_LINE, SHIPPED_LINE_DATA
+from recsys_jax.readers.loading import load_ratings
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.studies.ratings import adaptive_rates, beta_prediction, beta_sweep
 
@@ -153,11 +154,12 @@ def test_a_saving_that_ends_at_a_worse_error_says_so_in_its_sentence(worse, monk
 
 def test_equal_names_and_repeated_pairs_are_reported():
     data = small_data()
-    users, items = data.users.copy(), data.items.copy()
-    users[1], items[1] = users[0], items[0]
-    result = run(beta_sweep, data, dataclasses.replace(data, users=users, items=items), **SWEEP)
+    rows = [*range(len(data)), 0]
+    table = {"user": data.users[rows], "item": data.items[rows], "rating": data.ratings[rows]}
+    twice = dataclasses.replace(load_ratings(table), name=data.name)
+    result = run(beta_sweep, data, twice, **SWEEP)
     assert [found["dataset"] for found in result.summary["datasets"]] == ["small", "small_2"]
-    assert any("small_2" in text and "repeat" in text for text in result.summary["warnings"])
+    assert any("rated the same item again" in text for text in result.summary["warnings"])
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,20 @@
 """The file formats. To add one, make a `Format` and give it a line in `FORMATS`."""
 
+from recsys_jax.datasets import RATINGS
 from recsys_jax.errors import InputError
 from recsys_jax.readers.formats.arrow import PARQUET
 from recsys_jax.readers.formats.baskets import BASKETS
 from recsys_jax.readers.formats.delimited import CSV
-from recsys_jax.readers.formats.headerless import HEADERLESS
+from recsys_jax.readers.formats.headerless import HEADERLESS, holds_pairs
 from recsys_jax.readers.formats.json_text import JSON, JSON_LINES
-from recsys_jax.readers.formats.publishers import AMAZON_M2, KONECT, NETFLIX, OTTO, YOOCHOOSE
+from recsys_jax.readers.formats.publishers import (
+    AMAZON_M2,
+    KONECT,
+    MATRIX_MARKET,
+    NETFLIX,
+    OTTO,
+    YOOCHOOSE,
+)
 from recsys_jax.readers.formats.table import DataFile, Format, RawTable
 from recsys_jax.readers.formats.wide import WIDE
 from recsys_jax.readers.formats.workbook import WORKBOOK
@@ -21,6 +29,7 @@ FORMATS = (
     OTTO,
     JSON_LINES,
     KONECT,
+    MATRIX_MARKET,
     YOOCHOOSE,
     AMAZON_M2,
     WIDE,
@@ -34,9 +43,13 @@ def recognise(file: DataFile, options: ReadOptions) -> Format:
     return next(one for one in FORMATS if one.recognises(file, options))
 
 
-def open_table(file: DataFile, options: ReadOptions) -> tuple[Format, RawTable]:
+def open_table(
+    file: DataFile, options: ReadOptions, kind: str | None = None
+) -> tuple[Format, RawTable]:
     if options.file_format is None:
         chosen = recognise(file, options)
+        if chosen is CSV and kind == RATINGS and holds_pairs(file, options):
+            chosen = HEADERLESS
     elif named := [one for one in FORMATS if one.name == options.file_format.lower()]:
         chosen = named[0]
     else:

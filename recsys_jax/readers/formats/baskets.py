@@ -66,6 +66,28 @@ def is_table(lines: Lines) -> bool:
     return own >= 2
 
 
+def is_matrix(lines: Lines) -> bool:
+    """Users by items: after a first cell, all hold one short scale, with repeats or with gaps."""
+    if len(lines) < 5 or len({len(line) for line in lines[1:]}) > 1 or len(lines[1]) < 5:
+        return False
+    rows = [
+        ["" if c.lower() in _FILLERS else c.replace(",", ".") for c in one[1:]] for one in lines[1:]
+    ]
+    values = {cell for row in rows for cell in row} - {""}
+    if not values or not all(is_number(cell) and abs(float(cell)) <= 100 for cell in values):
+        return False
+    if sum(float(cell) % 1 > 0 for cell in values) > max(10, len(values) / 2):
+        return any(float(row[0] or 0) % 1 for row in rows)  # Then that is no column of items.
+    filled = [[cell for cell in row if cell] for row in rows]
+    unlike_a_basket = [
+        len({*cells}) < len(cells) or row[: len(cells)] != cells
+        for row, cells in zip(rows, filled, strict=True)
+        if cells
+    ]
+    first_alike = {row[0] for row in rows} <= {"", *(cell for row in rows for cell in row[1:])}
+    return len(values) <= 21 and first_alike and sum(unlike_a_basket) > 0.6 * len(unlike_a_basket)
+
+
 def starts_with_an_index(lines: Lines) -> bool:
     """A first cell that numbers the lines, or that is new on each while the others recur."""
     firsts = [line[0] for line in lines]
@@ -127,6 +149,8 @@ def _recognises(file: DataFile, options: ReadOptions) -> bool:
     baskets = _baskets(lines[:ROWS_SEARCHED], padding(lines))
     lengths = [len(basket) for basket in baskets]
     if not lengths or max(map(lengths.count, lengths)) > 0.8 * len(lengths):
+        return False
+    if is_matrix(lines[:ROWS_SEARCHED]):
         return False
     if is_table(lines[:ROWS_SEARCHED]) or (header.score and options.item_separator):
         return False

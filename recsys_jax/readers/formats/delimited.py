@@ -199,9 +199,25 @@ def header_row(rows: Sequence[Sequence[str]], options: ReadOptions) -> tuple[int
     for i, row in enumerate(rows):
         full = len(row) == usual_width and 2 * filled[i] > max(filled)
         score = header_score(row, options)
+        if score >= RECOGNISED and is_like_the_others(row, rows, score // RECOGNISED):
+            score = 0
         ranks.append((score if score >= RECOGNISED else 0, full, -i))
     score, _, position = max(ranks)
     return score, -position
+
+
+def is_like_the_others(row: Sequence[str], rows: Sequence[Sequence[str]], cells: int = 1) -> bool:
+    """Whether that many cells look like data: they recur, or have their column's form of digits.
+
+    So a row whose product is called `Basket` is no header.
+    """
+    others = [other for other in rows if len(other) == len(row) and other != row]
+    alike = 0
+    for i, cell in enumerate(cell.strip() for cell in row[:100]):
+        column, form = [other[i].strip() for other in others], re.sub(r"\d+", "9", cell)
+        same_form = "9" in form and sum(re.sub(r"\d+", "9", one) == form for one in column)
+        alike += bool(cell) and (column.count(cell) > 1 or same_form > max(1, len(column) / 2))
+    return alike >= cells
 
 
 @functools.lru_cache(maxsize=1)  # several formats ask about the same file

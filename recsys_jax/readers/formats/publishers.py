@@ -46,7 +46,7 @@ def _open_netflix(file: DataFile, options: ReadOptions) -> RawTable:
                 Block(block.first_line, b"".join(parts)), ",", _NETFLIX_HEADERS, wanted, file.label
             )
 
-    return RawTable(_NETFLIX_HEADERS, batches)
+    return RawTable(_NETFLIX_HEADERS, batches, published=True)
 
 
 NETFLIX = Format(
@@ -116,6 +116,29 @@ def _open_konect(file: DataFile, options: ReadOptions) -> RawTable:
 
 
 KONECT = Format("konect", _is_konect, _open_konect, (r"out\.(?!csv|tsv|txt|json|parquet|xlsx).*",))
+
+
+# Matrix Market: comments after `%`, a line of sizes, then a row, a column and a value on each line.
+
+
+def _is_matrix_market(file: DataFile, options: ReadOptions) -> bool:
+    return file.first_line.lower().startswith("%%matrixmarket")
+
+
+def _open_matrix_market(file: DataFile, options: ReadOptions) -> RawTable:
+    banner = file.first_line.lower().split()
+    sizes = next((n for n, line in file.sample.numbered_lines() if not line.startswith("%")), 1)
+    if "coordinate" not in banner or "general" not in banner:
+        raise file.error(
+            "is a dense or a symmetric matrix. Save it as `coordinate` and `general`, with a line "
+            "for each rating."
+        )
+    headers = ["user", "item", "rating"][: 2 if "pattern" in banner else 3]
+    table = delimited_table(file, headers, " ", sizes + 1, without_comments)
+    return dataclasses.replace(table, named_by="its place: rows are users, and columns are items")
+
+
+MATRIX_MARKET = Format("mtx", _is_matrix_market, _open_matrix_market)
 
 
 # The RecSys Challenge 2015's buys and clicks, which have no header.

@@ -99,6 +99,7 @@ class RawTable:
     published: bool = False  # whether a publisher's layout says what each column is
     unmerge: Callable[[int, pa.Array], pa.Array] | None = None  # fills a column's merged cells
     stored: Callable[[], pa.Table] | None = None  # the file's own columns, if `headers` are others
+    named_by: str = "its header"  # or what else gave the columns their `headers`
 
 
 class Part(NamedTuple):

@@ -15,7 +15,14 @@ import pyarrow.compute as pc
 from recsys_jax.readers import columns
 from recsys_jax.readers.cells import as_text, as_text_or_empty, flags
 from recsys_jax.readers.formats import whole_rows
-from recsys_jax.readers.formats.baskets import Lines, is_number, is_table, items_move, padding
+from recsys_jax.readers.formats.baskets import (
+    Lines,
+    is_matrix,
+    is_number,
+    is_table,
+    items_move,
+    padding,
+)
 from recsys_jax.readers.formats.delimited import SEPARATORS, delimited_table, records
 from recsys_jax.readers.formats.table import Batch, DataFile, Format, RawTable
 from recsys_jax.readers.read_options import ReadOptions
@@ -91,9 +98,11 @@ def _numbered(headers: Sequence[str], options: ReadOptions) -> list[int]:
 
 def _holds_baskets(header: str, lines: Lines, options: ReadOptions) -> bool:
     """A header such as `V1` is given to any table, so there the cells must look like baskets."""
-    if re.fullmatch(rf"{_OF_ITEMS}\d+", columns.key(header)):
-        return True
     if options.file_format in ("baskets", "wide"):
+        return True
+    if is_matrix(lines[:100]):
+        return False
+    if re.fullmatch(rf"{_OF_ITEMS}\d+", columns.key(header)):
         return True
     fillers = padding(lines)
     baskets = [[cell for cell in line if cell and cell.lower() not in fillers] for line in lines]

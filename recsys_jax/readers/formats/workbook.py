@@ -1,7 +1,9 @@
 """Spreadsheets: xlsx, and xls and ods too. Cells are read as text, so 17850 stays 17850."""
 
+import io
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_jax.errors import InputError
-from recsys_jax.readers.formats.delimited import ROWS_SEARCHED, header_row
+from recsys_jax.readers.formats.delimited import ROWS_SEARCHED, header_row, is_like_the_others
 from recsys_jax.readers.formats.table import (
     Batch,
     DataFile,
@@ -23,10 +25,16 @@ from recsys_jax.readers.formats.table import (
 )
 from recsys_jax.readers.read_options import ReadOptions
 
+_ERROR = re.compile(
+    rb'(t="e"[^>]*>\s*(?:<(?:\w+:)?f[^<]*(?:</(?:\w+:)?f>)?\s*)?<(?:\w+:)?v>)#[^<]*'
+)
+_VERY_HIDDEN = re.compile(rb'(?i)<(?:\w+:)?sheet [^>]*state="very ?hidden"[^>]*/>')
+
 
 class _Sheet(NamedTuple):
     name: str
     score: int
+    hidden: bool
     headers: list[str]
     first_row: int
     rows: pa.RecordBatch
@@ -37,19 +45,26 @@ def _recognises(file: DataFile, options: ReadOptions) -> bool:
 
 
 def _sheet(book: Any, name: str, options: ReadOptions) -> _Sheet | None:
-    cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_arrow()
+    loaded = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+    cells, hidden = loaded.to_arrow(), loaded.visible != "visible"
     top = [[c or "" for c in row.values()] for row in cells.slice(0, ROWS_SEARCHED).to_pylist()]
     if not any(map(any, top)):
         return None
     score, row = header_row(top, options)
-    return _Sheet(name, score, [cell.strip() for cell in top[row]], row + 2, cells.slice(row + 1))
+    headers = [cell.strip() for cell in top[row]]
+    counted = [cell for cell in headers if cell] in (
+        [str(i + first) for i in range(sum(map(bool, headers)))] for first in (0, 1)
+    )
+    if not (score or counted) and is_like_the_others(top[row], top, max(1, len(headers) // 2)):
+        headers, row = [str(i + 1) for i in range(len(headers))], row - 1
+    return _Sheet(name, score, hidden, headers, row + 2, cells.slice(row + 1))
 
 
 def _sheets(file: DataFile, options: ReadOptions) -> list[_Sheet]:
     import fastexcel
 
-    try:
-        book = fastexcel.read_excel(file.path.read_bytes())
+    def read(content: bytes) -> list[_Sheet]:
+        book = fastexcel.read_excel(content)
         names = book.sheet_names
         if options.sheet is not None:
             names = [name for name in names if name.casefold() == options.sheet.casefold()]
@@ -57,6 +72,12 @@ def _sheets(file: DataFile, options: ReadOptions) -> list[_Sheet]:
                 known = ", ".join(map(repr, book.sheet_names))
                 raise InputError(f"{file.label} has no --sheet {options.sheet!r}. It has {known}.")
         return [sheet for name in names if (sheet := _sheet(book, name, options))]
+
+    try:
+        try:
+            return read(file.path.read_bytes())
+        except fastexcel.FastExcelError:
+            return read(_simplified(file.path))
     except fastexcel.FastExcelError as error:
         raise InputError(
             f"{file.label} cannot be read as a workbook ({str(error).splitlines()[0]}). Save it "
@@ -64,13 +85,30 @@ def _sheets(file: DataFile, options: ReadOptions) -> list[_Sheet]:
         ) from None
 
 
+def _simplified(path: Path) -> bytes:
+    """Without what fastexcel stumbles on: newer errors such as #SPILL!, and macros' own sheets."""
+    plain = io.BytesIO()
+    try:
+        with zipfile.ZipFile(path) as book, zipfile.ZipFile(plain, "w") as copy:
+            for name in book.namelist():
+                content = book.read(name)
+                if name.endswith(".xml"):
+                    content = _VERY_HIDDEN.sub(b"", _ERROR.sub(rb"\1#N/A", content))
+                copy.writestr(name, content)
+    except (zipfile.BadZipFile, zlib.error):
+        return path.read_bytes()
+    return plain.getvalue()
+
+
 def _open(file: DataFile, options: ReadOptions) -> RawTable:
     sheets = _sheets(file, options)
     if not sheets:
         return RawTable((), lambda wanted: iter(()))
-    sheet = max(sheets, key=lambda one: one.score)
     # Two main columns make a table of data, whatever else another sheet has.
-    rivals = [one.name for one in sheets if one.score >= min(sheet.score, 4)]
+    enough = min(max(one.score for one in sheets), 4)
+    tables = [one for one in sheets if one.score >= enough]
+    tables = [one for one in tables if not one.hidden] or tables
+    sheet, rivals = tables[0], [one.name for one in tables]
     if len(rivals) > 1:
         raise InputError(
             f"{file.label} has data on the sheets {', '.join(map(repr, rivals))}. "
@@ -89,7 +127,7 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
                 source[top - sheet.first_row : end - sheet.first_row + 1] = top - sheet.first_row
         return cells.take(source)
 
-    detail = f"sheet {sheet.name!r}, header in row {sheet.first_row - 1}"
+    detail = f"sheet {sheet.name!r}, data from row {sheet.first_row}"
     return RawTable(sheet.headers, batches, detail=detail, unmerge=unmerge)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from recsys_jax import devices
-from recsys_jax.datasets.checks import rating_warnings
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.simulated_ratings import simulated_rating_sets
 from recsys_jax.mf.curves import Curve, curves
@@ -92,7 +91,7 @@ def _renamed(data: RatingData, taken: Sequence[str]) -> RatingData:
 def warn_of_data(sets: Sequence[RatingSet], run: Run) -> None:
     first_with: dict[str, str] = {}
     for rated in sets:
-        run.warn(*rated.data.warnings, *rating_warnings(rated.data))
+        run.warn(*rated.data.warnings)
         if len(rated.data) < _FEW_RATINGS:
             run.warn(
                 f"{rated.name} has only {len(rated.data):,} ratings, so the epoch at which "
