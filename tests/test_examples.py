@@ -8,6 +8,13 @@ import pytest
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 CHECKS = {
+    "network_with_categories": lambda names: all(
+        mine > popular + 0.2
+        for mine, popular in names["results"]["accuracy"].to_numpy().reshape(-1, 2)
+    ),
+    "new_metric": lambda names: all(
+        row["accuracy"] <= row["same_category"] <= 1 for row in names["results"].to_pylist()
+    ),
     "new_loss": lambda names: min(names["results"]["accuracy"].to_pylist()) > 0.6,
     "new_network": lambda names: all(
         item.startswith("TEA") for item in names["best"]["item"].to_pylist()

@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -41,8 +42,14 @@ class Sessions:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, session: int) -> np.ndarray:
+    def __getitem__(self, session: int | slice) -> Any:
+        if isinstance(session, slice):
+            return self.take(np.arange(len(self))[session])
+        session = range(len(self))[session]
         return self.items[self.offsets[session] : self.offsets[session + 1]]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self.items[a:b] for a, b in itertools.pairwise(self.offsets.tolist()))
 
     @property
     def lengths(self) -> np.ndarray:

@@ -99,6 +99,7 @@ class Model:
     restore: Callable[..., Scorer] | None = None  # From arrays, settings and what it `asks` for.
     config: Options | None = None  # Its own settings, which `fit` finds in `FitInputs`.
     learns_from_aggregate: bool = False
+    stores_sessions: bool = False  # Its arrays hold the training sessions themselves.
     on_host: bool = False  # It has no use for an accelerator.
 
     is_network: bool = False  # It takes a loss and the settings, and can be fine-tuned.

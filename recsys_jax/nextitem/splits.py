@@ -109,7 +109,7 @@ def split(
     seed: int = 0,
     market: str | None = None,
 ) -> tuple[SessionData, SessionData]:
-    """Divides loaded sessions as the studies do in their first repeat.
+    """Divides loaded sessions as the studies do in their first repeat. It runs on the host.
 
     Args:
         data: What `load_sessions` returned.

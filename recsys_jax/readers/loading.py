@@ -53,7 +53,10 @@ def load_sessions(source: Any, options: ReadOptions = _DEFAULTS) -> SessionData:
 
     Returns:
         The loaded data. Its `summary()` is a dict of `name`, `simulated` and the numbers of
-        `sessions`, `events` and `items`. Its `warnings` are a tuple of sentences.
+        `sessions`, `events` and `items`. Its `warnings` are a tuple of sentences. Its `sessions`
+        are a sequence of arrays of item indices, `item_ids` has the id of each index, and
+        `item_counts()` how often it occurs. `times` has each session's start in seconds since
+        1970, and `persons` a number for its customer, or -1. Those two are None if unknown.
 
     Raises:
         InputError: The source cannot be read as sessions.

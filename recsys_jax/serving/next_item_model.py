@@ -59,6 +59,29 @@ class NextItemModel:
     def __repr__(self) -> str:
         return f"<NextItemModel {self._saved.config['model']}, {len(self._items):,} items>"
 
+    @property
+    def item_ids(self) -> np.ndarray:
+        """The id of each of the model's items, as text, in the order of their indices."""
+        return self._items.ids.to_numpy(zero_copy_only=False)
+
+    @property
+    def params(self) -> Any:
+        """The trained parameters of `network`, as a nested dict, or None if there is none."""
+        return self._trained and self._trained.params
+
+    @property
+    def network(self) -> Any:
+        """The flax module, or None. With `params`, it is what `nextitem.scores` takes.
+
+        That of `hybrid` is its GRU.
+        """
+        return self._trained and self._trained.network
+
+    @property
+    def _trained(self) -> Any:
+        scorer = self._scorer
+        return scorer if hasattr(scorer, "params") else getattr(scorer, "network", None)
+
     def save(self, folder: str | os.PathLike, overwrite: bool = False) -> None:
         """Writes `model.json` and `model.npz` into `folder`, for `load_model`.
 

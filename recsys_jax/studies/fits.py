@@ -41,7 +41,6 @@ from recsys_jax.seeds import digest, seed_of
 
 NO_LOSS = "none"
 OFFERED_TO_METRICS = ("item_ids", "market")
-_FIT_SHARE = 0.97  # Of a cell's progress.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +56,11 @@ class Learner:
     def label(self) -> str:
         plain = self.loss in (NO_LOSS, "cross_entropy", self.model.loss)
         return self.model.name if plain else f"{self.model.name} ({self.loss})"
+
+    @property
+    def fit_share(self) -> float:
+        """Of a cell's progress. The rest is scoring."""
+        return 0.97 if self.model.job else 0.5
 
     def demand(self, size: Size) -> Demand:
         return self.model.demand(size, self.settings, self.loss)
@@ -237,7 +241,7 @@ def _cell(task: FitTask, data_digest: str, profile: LengthProfile) -> Cell:
         "repeat": task.repeat,
         "training": digest(task.training, task.one_item_orders, task.watchable),
         "start": digest(*(start[name] for name in sorted(start))),
-        "test": task.test and task.test.identity,
+        "test": task.test and digest(task.test.identity, task.test.data.persons_among(task.data)),
     }
     grouping = None
     if model.job and learner.engine.name == "portable":
@@ -279,7 +283,7 @@ def _inputs(task: FitTask, profile: LengthProfile, monitor: Monitor) -> FitInput
         loss=learner.loss,
         engine=learner.engine,
         profile=profile,
-        monitor=Stage(monitor, "fit", 0, _FIT_SHARE),
+        monitor=Stage(monitor, "fit", 0, task.learner.fit_share),
     )
 
 
@@ -352,7 +356,7 @@ def _finished(task: FitTask, inputs: FitInputs, network: Any, monitor: Monitor) 
 def _outcome(task: FitTask, inputs: FitInputs, scorer: Scorer, monitor: Monitor) -> Outcome:
     if task.test is None:
         return prefixed("scorer/", scorer.arrays())
-    data, monitor = task.data, Stage(monitor, "score", _FIT_SHARE, 1)
+    data, monitor = task.data, Stage(monitor, "score", task.learner.fit_share, 1)
     learned = dataclasses.replace(data, sessions=inputs.sessions).item_counts()
     questions = task.test.questions(data.vocabulary, data)
     return score(scorer, task.test, questions, data.item_counts(task.market), learned, monitor)

@@ -9,7 +9,7 @@ from recsys_jax import TransferConfig, api
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.errors import DivergedError
 from recsys_jax.nextitem import splits
-from recsys_jax.nextitem.models import MODELS, baselines, network
+from recsys_jax.nextitem.models import MODELS, baselines, lstm
 from recsys_jax.nextitem.protocol import FitInputs
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.studies.markets.transfer import STUDY
@@ -70,7 +70,7 @@ def fits(monkeypatch):
         return Remembering(Sessions(arrays["items"], arrays["offsets"]), len(arrays["embedding"]))
 
     monkeypatch.setattr(
-        network, "LSTM", dataclasses.replace(MODELS["lstm"], fit=fit, restore=restore, job=None)
+        lstm, "LSTM", dataclasses.replace(MODELS["lstm"], fit=fit, restore=restore, job=None)
     )
     return seen
 
@@ -186,7 +186,7 @@ def test_divergence_is_a_result(data_of, neighbours, monkeypatch):
     def diverge(training):
         raise DivergedError("the loss turned nan")
 
-    monkeypatch.setattr(network, "LSTM", dataclasses.replace(MODELS["lstm"], job=None, fit=diverge))
+    monkeypatch.setattr(lstm, "LSTM", dataclasses.replace(MODELS["lstm"], job=None, fit=diverge))
     result = study(data_of(neighbours), models=["lstm", "markov_last"], centroid=True, fractions=1)
     assert {(row["model"], row["status"]) for row in rows_of(result)} == {
         ("lstm", "diverged"),
@@ -246,7 +246,7 @@ def test_pooled_stops_early_on_the_targets_sessions(data_of, neighbours, monkeyp
         seen.append(training)
         return COUNTS.fit(FitInputs(sessions=training.sessions, catalogue_size=40))
 
-    monkeypatch.setattr(network, "LSTM", dataclasses.replace(MODELS["lstm"], job=None, fit=fit))
+    monkeypatch.setattr(lstm, "LSTM", dataclasses.replace(MODELS["lstm"], job=None, fit=fit))
     study(data_of(neighbours), models="lstm", converge=True, sources="loud", strategies="pooled")
     own, pooled = sorted(seen, key=lambda training: len(training.sessions))
     assert (own.watched, len(pooled.watched), len(pooled.sessions)) == (None, 5, 3045)

@@ -20,7 +20,7 @@ from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import shortlists, sparse_rows
 from recsys_jax.nextitem.models.counts import evidence, model, tally
-from recsys_jax.nextitem.models.counts.tables import CountsConfig, Tables
+from recsys_jax.nextitem.models.counts.tables import CountsConfig, CountTables
 from recsys_jax.nextitem.models.counts.tally import Tally
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
 from recsys_jax.serving.aggregate import Aggregate, Orders
@@ -48,7 +48,7 @@ def test_the_counts_match_plain_loops(size):
             if abs(gap := j - i) <= window:
                 ahead, behind = (gap > 0) / abs(gap), (gap < 0) / abs(gap)
                 pairs[:, a, b] += [gap == 1, gap == 2, gap == -1, ahead, behind, fresh * ahead]
-    tables = Tables.of(CountsConfig(), Tally.of(sessions, size, window, times), sessions)
+    tables = CountTables.of(CountsConfig(), Tally.of(sessions, size, window, times), sessions)
     np.testing.assert_allclose(tables.pair_counts(*np.indices((9, 9))), pairs, rtol=1e-5)
     np.testing.assert_array_equal(tables.tally.repeats[:9], repeats)
     np.testing.assert_allclose(tables.tally.fresh_items[-1, :9], fresh_items, rtol=1e-5)
@@ -96,7 +96,7 @@ def test_places_in_a_shortlist_match_a_search(size):
 
 def test_the_votes_are_powers_of_the_neighbour_matrix():
     sessions, config = random_sessions(3, 30), CountsConfig(reach=ITEMS)
-    tables = Tables.of(config, Tally.of(sessions, ITEMS, config.window), sessions)
+    tables = CountTables.of(config, Tally.of(sessions, ITEMS, config.window), sessions)
     near, following = tables.neighbours.toarray(), tables.followers.toarray()
     cart = (np.eye(ITEMS)[7] + config.fading * np.eye(ITEMS)[5]) / (1 + config.fading)
     expected = [cart @ np.linalg.matrix_power(near, power) for power in (1, 2, 3)]

@@ -8,9 +8,9 @@ from recsys_jax.nextitem.protocol import Model
 
 # Each model's module in this folder. It has the `Model` under the same name in capitals.
 _MODULES = {
-    "lstm": "network",
-    "gru": "network",
-    "sasrec": "network",
+    "lstm": "lstm",
+    "gru": "gru",
+    "sasrec": "sasrec",
     "hybrid": "hybrid",
     "counts": "counts.model",
     "vsknn": "neighbours",

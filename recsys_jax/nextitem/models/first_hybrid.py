@@ -18,8 +18,8 @@ import numpy as np
 from recsys_jax.engines import EXACT
 from recsys_jax.monitor import prefixed, within
 from recsys_jax.nextitem.carts import Carts, Ranking
+from recsys_jax.nextitem.models import gru
 from recsys_jax.nextitem.models.counts.mixer import ABSENT, Weights
-from recsys_jax.nextitem.models.network import GRU_RECIPE
 from recsys_jax.nextitem.models.shortlists import best_of
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
 from recsys_jax.nextitem.settings import ModelSettings
@@ -247,7 +247,7 @@ class FirstHybridScorer:
 
 def restore(arrays: Mapping[str, np.ndarray], settings: ModelSettings) -> FirstHybridScorer:
     return FirstHybridScorer(
-        jobs.restore(GRU_RECIPE, within("network/", arrays), settings),
+        jobs.restore(gru.RECIPE, within("network/", arrays), settings),
         PairCounts(**within("counts/", arrays)),
         jax.device_put(within("count_weights/", arrays)),
         jax.device_put(within("mix_weights/", arrays)),

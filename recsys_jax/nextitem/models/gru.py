@@ -1,12 +1,16 @@
 """A GRU whose output layer is its embedding, so that one event trains both uses of an item."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.nn import sigmoid
 
 from recsys_jax.nextitem import networks
+from recsys_jax.nextitem.models.network import of_recipe
 from recsys_jax.nextitem.networks import Gates, Recur, Recurrence
+from recsys_jax.nextitem.trainer.jobs import Recipe
 
 
 def _update(gates: jax.Array, state: tuple) -> tuple:
@@ -69,3 +73,11 @@ class Gru(nn.Module):
 
     def item_bias(self) -> jax.Array:
         return self.output_bias
+
+
+def _build(items: int, settings: Any) -> Gru:
+    return Gru(items, settings.embedding_size, settings.hidden_size, settings.dropout)
+
+
+RECIPE = Recipe("gru", _build, built_in=True)
+GRU = of_recipe(RECIPE, ignores=("candidate",))

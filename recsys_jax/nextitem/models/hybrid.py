@@ -17,13 +17,13 @@ import numpy as np
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.monitor import Stage, prefixed, within
 from recsys_jax.nextitem.carts import Carts, Ranking
-from recsys_jax.nextitem.models import first_hybrid
+from recsys_jax.nextitem.models import first_hybrid, gru
 from recsys_jax.nextitem.models.counts import evidence, mixer
 from recsys_jax.nextitem.models.counts import model as counts
 from recsys_jax.nextitem.models.counts.evidence import Shortlist
 from recsys_jax.nextitem.models.counts.model import CountsScorer
 from recsys_jax.nextitem.models.counts.tables import CountsConfig
-from recsys_jax.nextitem.models.network import GRU_RECIPE, as_model, network_demand
+from recsys_jax.nextitem.models.network import as_model, network_demand
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
 from recsys_jax.nextitem.protocol import Demand, FitInputs, Scorer, Size
 from recsys_jax.nextitem.settings import LARGE_FOR_HYBRID, ModelSettings
@@ -75,7 +75,7 @@ def restore(arrays: Mapping[str, np.ndarray], settings: ModelSettings) -> Scorer
     if "version" not in arrays:
         return first_hybrid.restore(arrays, settings)
     return HybridScorer(
-        jobs.restore(GRU_RECIPE, within("network/", arrays), settings),
+        jobs.restore(gru.RECIPE, within("network/", arrays), settings),
         counts.restore(within("counts/", arrays), settings),
         jax.device_put(within("mixer/", arrays)),
     )
@@ -98,7 +98,7 @@ def job(inputs: FitInputs) -> jobs.Job:
         start=inputs.start and within("network/", inputs.start),
         monitor=Stage(inputs.monitor, "network", 0, 0.8),
     )
-    return jobs.job_for(GRU_RECIPE, for_network)
+    return jobs.job_for(gru.RECIPE, for_network)
 
 
 def _with_held_out(inputs: FitInputs) -> tuple[FitInputs, np.ndarray]:

@@ -1,12 +1,16 @@
 """Paper A's network (section 3.2): embedding, LSTM, dense layer."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.nn import sigmoid
 
 from recsys_jax.nextitem import networks
+from recsys_jax.nextitem.models.network import of_recipe
 from recsys_jax.nextitem.networks import Gates, Recur, Recurrence
+from recsys_jax.nextitem.trainer.jobs import Recipe
 
 
 class Lstm(nn.Module):
@@ -61,3 +65,13 @@ class Lstm(nn.Module):
 
     def item_bias(self) -> jax.Array:
         return self.output_bias
+
+
+def _build(items: int, settings: Any) -> Lstm:
+    sizes = settings.embedding_size, settings.hidden_size
+    return Lstm(items, *sizes, settings.dropout, settings.candidate)
+
+
+_PAPER = {"embedding_size": 20, "hidden_size": 50, "learning_rate": 1e-3, "dropout": 0.0}
+_PAPER |= {"epochs": 25, "converge": False}
+LSTM = of_recipe(Recipe("lstm", _build, built_in=True), defaults=_PAPER)

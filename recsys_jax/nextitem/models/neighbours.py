@@ -188,9 +188,9 @@ def _demand(size: Size, settings: ModelSettings, loss: str) -> Demand:
     return Demand(0.05 + 3e-5 * size.targets, 2e8 + 100.0 * size.targets)
 
 
-VSKNN = Model(
-    "vsknn", functools.partial(fit, VsknnConfig()), _demand, restore, VsknnConfig(), on_host=True
-)
-STAN = Model(
-    "stan", functools.partial(fit, StanConfig()), _demand, restore, StanConfig(), on_host=True
-)
+def _model(name: str, config: VsknnConfig | StanConfig) -> Model:
+    fit_one = functools.partial(fit, config)
+    return Model(name, fit_one, _demand, restore, config, stores_sessions=True, on_host=True)
+
+
+VSKNN, STAN = _model("vsknn", VsknnConfig()), _model("stan", StanConfig())

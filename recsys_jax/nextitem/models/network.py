@@ -1,4 +1,4 @@
-"""What makes a network into a model: the three that are built in, and a user's own."""
+"""What makes a network into a model: a built-in one, or a user's own."""
 
 import functools
 import numbers
@@ -9,9 +9,6 @@ import numpy as np
 
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem.models import require_own_name
-from recsys_jax.nextitem.models.gru import Gru
-from recsys_jax.nextitem.models.lstm import Lstm
-from recsys_jax.nextitem.models.sasrec import SasRec
 from recsys_jax.nextitem.protocol import (
     OF_THE_MARKET,
     OF_THE_SESSIONS,
@@ -30,8 +27,6 @@ from recsys_jax.seeds import digest
 # With the bias, a row of the output layer is 64 wide, which suits vector units.
 DEFAULTS = {"embedding_size": 63, "hidden_size": 63, "learning_rate": 3e-3, "dropout": 0.25}
 DEFAULTS |= {"epochs": 12, "converge": True}
-_PAPER = {"embedding_size": 20, "hidden_size": 50, "learning_rate": 1e-3, "dropout": 0.0}
-_PAPER |= {"epochs": 25, "converge": False}
 _USUAL_EPOCHS = 15  # Of a fit that stops by itself.
 _COPIES_OF_WEIGHTS = 9  # Adam's moments, gradients, the best weights, and tables in passing.
 
@@ -71,25 +66,6 @@ def as_model(
 def of_recipe(recipe: Recipe, **more: Any) -> Model:
     job, restore = (functools.partial(step, recipe) for step in (jobs.job_for, jobs.restore))
     return as_model(recipe.name, job, restore, **more)
-
-
-def _lstm(items: int, settings: Any) -> Lstm:
-    sizes = settings.embedding_size, settings.hidden_size
-    return Lstm(items, *sizes, settings.dropout, settings.candidate)
-
-
-def _gru(items: int, settings: Any) -> Gru:
-    return Gru(items, settings.embedding_size, settings.hidden_size, settings.dropout)
-
-
-def _sasrec(items: int, settings: Any) -> SasRec:
-    return SasRec(items, settings.embedding_size, settings.dropout)
-
-
-GRU_RECIPE = Recipe("gru", _gru, built_in=True)
-LSTM = of_recipe(Recipe("lstm", _lstm, built_in=True), defaults=_PAPER)
-GRU = of_recipe(GRU_RECIPE, ignores=("candidate",))
-SASREC = of_recipe(Recipe("sasrec", _sasrec, built_in=True), ignores=("candidate", "hidden_size"))
 
 
 def network_model(

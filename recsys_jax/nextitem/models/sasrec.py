@@ -1,12 +1,15 @@
 """SASRec: Kang and McAuley, Self-Attentive Sequential Recommendation (2018), section III."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from recsys_jax.errors import InputError
+from recsys_jax.nextitem.models.network import of_recipe
+from recsys_jax.nextitem.trainer.jobs import Recipe
 
 _SMALL = nn.initializers.normal(0.02)
 _Dense = functools.partial(nn.Dense, kernel_init=_SMALL)
@@ -70,3 +73,10 @@ class SasRec(nn.Module):
 
     def item_table(self) -> jax.Array:
         return self.embedding
+
+
+def _build(items: int, settings: Any) -> SasRec:
+    return SasRec(items, settings.embedding_size, settings.dropout)
+
+
+SASREC = of_recipe(Recipe("sasrec", _build, built_in=True), ignores=("candidate", "hidden_size"))

@@ -106,12 +106,18 @@ def present(config: TrainConfig, data: SessionData, analysis: Analysis[Learner])
             "A slice of them told the network when to stop, and did not train its weights."
         )
     also = f" and an aggregate of {data.aggregate.events.sum():,} events" if data.aggregate else ""
+    answer = [
+        f"{learner.label} is fitted to {len(data.sessions):,} sessions{also}. To use it, give its "
+        "folder to `recommend` as --model_dir."
+    ]
+    if learner.model.stores_sessions:
+        answer.append(
+            f"{learner.label} stores whole orders: the model holds the items of every session. "
+            "Guard it as you do the export, and train it anew after each erasure."
+        )
     return Presentation(
         title="A trained next-item model",
-        answer=[
-            f"{learner.label} is fitted to {len(data.sessions):,} sessions{also}. To use it, "
-            "give its folder to `recommend` as --model_dir."
-        ],
+        answer=answer,
         data=[data.summary()],
         notes=notes,
     )

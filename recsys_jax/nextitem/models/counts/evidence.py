@@ -10,7 +10,7 @@ from scipy import sparse
 
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models.counts.mixer import ABSENT, MixerInputs
-from recsys_jax.nextitem.models.counts.tables import Tables
+from recsys_jax.nextitem.models.counts.tables import CountTables
 from recsys_jax.nextitem.models.counts.tally import AHEAD, BEHIND, NEXT
 from recsys_jax.nextitem.models.shortlists import values_at
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM, from_padded, largest, leading, padded
@@ -43,7 +43,9 @@ class Shortlist(NamedTuple):
     items: np.ndarray  # [C, M]: the candidates, the likeliest first
 
     @classmethod
-    def of(cls, tables: Tables, carts: Carts, suggested: np.ndarray | None = None) -> "Shortlist":
+    def of(
+        cls, tables: CountTables, carts: Carts, suggested: np.ndarray | None = None
+    ) -> "Shortlist":
         """The items in `suggested` [C, n] are candidates whatever the votes."""
         latest = latest_items(carts)
         votes, sure = cast(tables, latest), latest[:, :_ALWAYS_CANDIDATES]
@@ -51,7 +53,7 @@ class Shortlist(NamedTuple):
         return cls(latest, votes, _candidates(tables, sure, votes))
 
 
-def cast(tables: Tables, latest: np.ndarray) -> list[sparse.csr_array]:
+def cast(tables: CountTables, latest: np.ndarray) -> list[sparse.csr_array]:
     """[C, V] each. The cart votes for its items' neighbours, for theirs, and for theirs in turn.
 
     The last item votes for what follows its neighbours, and for what follows its followers.
@@ -72,7 +74,7 @@ def cast(tables: Tables, latest: np.ndarray) -> list[sparse.csr_array]:
     return votes
 
 
-def _candidates(tables: Tables, sure: np.ndarray, votes: list[sparse.csr_array]) -> np.ndarray:
+def _candidates(tables: CountTables, sure: np.ndarray, votes: list[sparse.csr_array]) -> np.ndarray:
     """The `sure` items, the best by the votes, and popular items for the rest.
 
     Only a catalogue of fewer than M items leaves places for `NO_ITEM`.
@@ -86,7 +88,7 @@ def _candidates(tables: Tables, sure: np.ndarray, votes: list[sparse.csr_array])
     return padded(largest(total, most, rough=True), most)[0]
 
 
-def describe(tables: Tables, shortlist: Shortlist) -> MixerInputs:
+def describe(tables: CountTables, shortlist: Shortlist) -> MixerInputs:
     """A candidate's features do not depend on which others are listed."""
     latest, votes, items = shortlist
     cast = (values_at(items, *padded(v, tables.config.candidates), tables.size) for v in votes)
@@ -114,7 +116,7 @@ def _share(share: np.ndarray) -> np.ndarray:
     return np.log(1 + 200 * share) / 4
 
 
-def _popularity(tables: Tables, items: np.ndarray) -> list[np.ndarray]:
+def _popularity(tables: CountTables, items: np.ndarray) -> list[np.ndarray]:
     seen = tables.tally.items[items]
     habit = (tables.tally.repeats[items] + 0.2) / (seen + 2)
     return [_size(seen), 2 * habit, *tables.trends.take(items, axis=1) / 2]
@@ -134,7 +136,7 @@ def _repetition(latest: np.ndarray, items: np.ndarray) -> list[np.ndarray]:
     return [is_last, is_before, times > 0, np.log(1 + times), recency, followed_last]
 
 
-def _pairs(tables: Tables, latest: np.ndarray, items: np.ndarray) -> list[np.ndarray]:
+def _pairs(tables: CountTables, latest: np.ndarray, items: np.ndarray) -> list[np.ndarray]:
     """The counts of each candidate with the cart's latest items."""
     tally, features = tables.tally, list[np.ndarray]()
     root = np.sqrt(tally.items[items] + 1)
@@ -164,13 +166,13 @@ def _pairs(tables: Tables, latest: np.ndarray, items: np.ndarray) -> list[np.nda
     return [*features, *_share(summed[:-1]), summed[-1] / 2]
 
 
-def _triples(tables: Tables, latest: np.ndarray, items: np.ndarray) -> list[np.ndarray]:
+def _triples(tables: CountTables, latest: np.ndarray, items: np.ndarray) -> list[np.ndarray]:
     counts = tables.triple_counts(latest[:, 1:2], latest[:, :1], items)
     begun = tables.pair_counts(latest[:, 1:2], latest[:, :1])[NEXT]
     return [_size(counts), _share(counts / (begun + 1))]
 
 
-def _context(tables: Tables, latest: np.ndarray) -> list[np.ndarray]:
+def _context(tables: CountTables, latest: np.ndarray) -> list[np.ndarray]:
     present = latest != NO_ITEM
     length = present.sum(axis=1)
     distinct = (np.diff(np.sort(latest, axis=1), axis=1, prepend=NO_ITEM) > 0).sum(axis=1)

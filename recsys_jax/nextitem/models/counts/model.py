@@ -20,7 +20,7 @@ from recsys_jax.nextitem.carts import Carts, Ranking
 from recsys_jax.nextitem.models import shortlists
 from recsys_jax.nextitem.models.counts import evidence, mixer
 from recsys_jax.nextitem.models.counts.evidence import Shortlist, by_last_item
-from recsys_jax.nextitem.models.counts.tables import CountsConfig, Tables
+from recsys_jax.nextitem.models.counts.tables import CountsConfig, CountTables
 from recsys_jax.nextitem.models.counts.tally import Tally
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
 from recsys_jax.nextitem.protocol import Demand, FitInputs, Model, Size
@@ -35,7 +35,7 @@ _ALWAYS_SHOWN, _STRIDE = 16, 5
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class CountsScorer:
-    tables: Tables
+    tables: CountTables
     weights: mixer.Weights
 
     def rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
@@ -54,7 +54,7 @@ class CountsScorer:
 
 
 def ranking_of(
-    tables: Tables, items: np.ndarray, predicted: np.ndarray, k: int, allowed: np.ndarray
+    tables: CountTables, items: np.ndarray, predicted: np.ndarray, k: int, allowed: np.ndarray
 ) -> Ranking:
     """From a mixer's log probabilities of the candidates `items`, and of all the others."""
     chances, popularity = np.exp(predicted.astype(float)), tables.popularity
@@ -66,7 +66,7 @@ def ranking_of(
 
 
 def restore(arrays: Mapping[str, np.ndarray], settings: ModelSettings) -> CountsScorer:
-    return CountsScorer(Tables.from_arrays(arrays), jax.device_put(within("mixer/", arrays)))
+    return CountsScorer(CountTables.from_arrays(arrays), jax.device_put(within("mixer/", arrays)))
 
 
 def fit(inputs: FitInputs) -> CountsScorer:
@@ -92,11 +92,11 @@ class Counter(NamedTuple):
         config = inputs.config or CountsConfig()
         return cls(config, inputs.sessions, inputs.times, inputs.catalogue_size, older)
 
-    def tables(self, without: np.ndarray | None = None) -> Tables:
+    def tables(self, without: np.ndarray | None = None) -> CountTables:
         kept = np.delete(np.arange(len(self.sessions)), [] if without is None else without)
         sessions, times = self.sessions.take(kept), None if self.times is None else self.times[kept]
         tally = Tally.of(sessions, self.catalogue_size, self.config.window, times)
-        return Tables.of(self.config, tally + self.older if self.older else tally, sessions)
+        return CountTables.of(self.config, tally + self.older if self.older else tally, sessions)
 
 
 def _examples(
@@ -138,7 +138,7 @@ def _folds(counter: Counter, rng: np.random.Generator) -> Iterator[tuple[np.ndar
             return
 
 
-def _thinned(tables: Tables, carts: Carts, rng: np.random.Generator) -> mixer.Examples:
+def _thinned(tables: CountTables, carts: Carts, rng: np.random.Generator) -> mixer.Examples:
     """Learning needs only the likeliest candidates, the target, and every fifth of the others.
 
     Each of those stands for five, so the softmax's denominator is right on average.

@@ -42,7 +42,7 @@ class CountsConfig(Options):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Tables:
+class CountTables:
     config: CountsConfig
     tally: Tally
     neighbours: sparse.csr_array  # [V, V]: near in either order, the closest first
@@ -51,7 +51,7 @@ class Tables:
     triples: np.ndarray
 
     @classmethod
-    def of(cls, config: CountsConfig, tally: Tally, sessions: Sessions) -> "Tables":
+    def of(cls, config: CountsConfig, tally: Tally, sessions: Sessions) -> "CountTables":
         """`sessions` give the triples. The tally may have counted others too."""
         size, pairs = len(tally.items), tally.pairs
         a, b = np.divmod(tally.pair_keys, size)
@@ -71,7 +71,7 @@ class Tables:
         return cls(config, tally, neighbours, followers, keys, triples.astype(np.float32))
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Tables":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "CountTables":
         return cls(
             CountsConfig(**{name: v.item() for name, v in within("config/", arrays).items()}),
             Tally(**within("tally/", arrays)),

@@ -133,7 +133,7 @@ def _standing(measured: Sequence[Measurement], tolerance: float) -> Standing:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Evidence:
+class Replayed:
     measured: Sequence[Measurement]
     verdicts: Mapping[tuple[str, str, str], SafeWindow]  # By market, model and policy.
     overall: Mapping[str, SafeWindow]  # By policy: for all markets and models at once.
@@ -144,7 +144,7 @@ class Evidence:
 
 def analyse(
     config: RetentionConfig, replay: Replay, results: Mapping[Trial, FitResult]
-) -> Analysis[Evidence]:
+) -> Analysis[Replayed]:
     for trial, result in results.items():
         if result.diverged:
             raise InputError(
@@ -159,7 +159,7 @@ def analyse(
     measured = [one for one, _, _ in found]
 
     def judged(**wanted: str) -> SafeWindow:
-        chosen = Evidence(measured, {}, {}).where(group=EVERYONE, **wanted)
+        chosen = Replayed(measured, {}, {}).where(group=EVERYONE, **wanted)
         return judge(chosen, config.tolerance)
 
     verdicts = {
@@ -188,7 +188,7 @@ def analyse(
     rows = [_row(one) | own for one, own, _ in found]
     table = session_inputs.results_table(rows, COLUMNS, config)
     ranks = [ranks for _, _, ranks in found]
-    return Analysis(table, summary, Evidence(measured, verdicts, overall), ranks=ranks)
+    return Analysis(table, summary, Replayed(measured, verdicts, overall), ranks=ranks)
 
 
 def history_days(replay: Replay) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.data_size.retention import wording
-from recsys_jax.studies.data_size.retention.evidence import Evidence, Measurement
+from recsys_jax.studies.data_size.retention.evidence import Measurement, Replayed
 from recsys_jax.studies.data_size.retention.history import ALL, EVERYONE
 from recsys_jax.studies.data_size.retention.replay import Replay, RetentionConfig
 from recsys_jax.studies.study import Analysis
@@ -13,7 +13,7 @@ from recsys_jax.studies.study import Analysis
 _MOST_PANELS = 12
 
 
-def present(config: RetentionConfig, replay: Replay, analysis: Analysis[Evidence]) -> Presentation:
+def present(config: RetentionConfig, replay: Replay, analysis: Analysis[Replayed]) -> Presentation:
     found = analysis.findings
     tests, groups = [], []
     for (market, model, policy), verdict in found.verdicts.items():
@@ -60,7 +60,7 @@ def _change(one: Measurement) -> str | None:
     return f"{one.change.value:+z.1%} {wording.margin(one)}"
 
 
-def _references(config: RetentionConfig, replay: Replay, found: Evidence) -> Iterator[dict]:
+def _references(config: RetentionConfig, replay: Replay, found: Replayed) -> Iterator[dict]:
     for one in found.where(policy=ALL, group=EVERYONE):
         yield _named(config, replay, one.market, one.model) | {
             "from": wording.written(one.period.start),
@@ -70,7 +70,7 @@ def _references(config: RetentionConfig, replay: Replay, found: Evidence) -> Ite
         }
 
 
-def _figure(config: RetentionConfig, replay: Replay, found: Evidence) -> Figure:
+def _figure(config: RetentionConfig, replay: Replay, found: Replayed) -> Figure:
     panels = []
     for market, model, policy in list(found.verdicts)[:_MOST_PANELS]:
         own = found.where(market=market, model=model, policy=policy, group=EVERYONE)

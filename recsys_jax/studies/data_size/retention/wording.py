@@ -9,8 +9,8 @@ from recsys_jax.report.wording import counted, percent
 from recsys_jax.studies import aggregates, session_inputs
 from recsys_jax.studies.data_size.retention.evidence import (
     POLICIES,
-    Evidence,
     Measurement,
+    Replayed,
     SafeWindow,
     Standing,
     history_days,
@@ -61,7 +61,7 @@ def margin(one: Measurement) -> str:
     return f"\u00b1{100 * (one.change.high - one.change.value):.1f}"
 
 
-def title(found: Evidence) -> str:
+def title(found: Replayed) -> str:
     plain, folded = (found.overall[policy].days for policy in POLICIES)
     if folded and (not plain or folded < plain):
         totals = "with totals of the older ones"
@@ -71,7 +71,7 @@ def title(found: Evidence) -> str:
     return f"Keep orders for {_days(plain)}" if plain else "No retention period is shown to be safe"
 
 
-def answer(config: RetentionConfig, replay: Replay, found: Evidence) -> list[str]:
+def answer(config: RetentionConfig, replay: Replay, found: Replayed) -> list[str]:
     limit, periods = percent(config.tolerance), replay.periods
     tests = f"{counted(len(periods), 'test')} of {_days(config.period_days)}"
     markets = f", in {listed(replay.data.markets, 6)}" if replay.data.markets != ("all",) else ""
@@ -91,7 +91,7 @@ def answer(config: RetentionConfig, replay: Replay, found: Evidence) -> list[str
     ]
 
 
-def _advice(config: RetentionConfig, replay: Replay, found: Evidence, policy: str) -> str:
+def _advice(config: RetentionConfig, replay: Replay, found: Replayed, policy: str) -> str:
     verdict = found.overall[policy]
     if not verdict.days:
         why = _WHY_NONE[verdict.reason].format(limit=percent(config.tolerance))
@@ -124,7 +124,7 @@ def _advice(config: RetentionConfig, replay: Replay, found: Evidence, policy: st
     return f"keep {_days(verdict.days)}. {cost}{who}"
 
 
-def _markets_apart(replay: Replay, found: Evidence, policy: str) -> str:
+def _markets_apart(replay: Replay, found: Replayed, policy: str) -> str:
     safe = []
     for market in replay.data.markets if len(replay.data.markets) > 1 else ():
         own = [v.days for (m, _, p), v in found.verdicts.items() if (m, p) == (market, policy)]
@@ -133,7 +133,7 @@ def _markets_apart(replay: Replay, found: Evidence, policy: str) -> str:
     return f" Some markets by themselves allow one: {listed(safe, 6)}." if safe else ""
 
 
-def _unmeasured(config: RetentionConfig, replay: Replay, found: Evidence) -> str:
+def _unmeasured(config: RetentionConfig, replay: Replay, found: Replayed) -> str:
     parts = []
     if (days := history_days(replay)) < YEAR:
         parts.append(
@@ -161,7 +161,7 @@ def _unmeasured(config: RetentionConfig, replay: Replay, found: Evidence) -> str
     )
 
 
-def warnings(config: RetentionConfig, replay: Replay, found: Evidence) -> list[str]:
+def warnings(config: RetentionConfig, replay: Replay, found: Replayed) -> list[str]:
     texts = [text for key in found.verdicts for text in _heavy_losses(config, replay, found, *key)]
     if (days := history_days(replay)) < YEAR:
         texts.append(
@@ -181,7 +181,7 @@ def warnings(config: RetentionConfig, replay: Replay, found: Evidence) -> list[s
 
 
 def _heavy_losses(
-    config: RetentionConfig, replay: Replay, found: Evidence, market: str, model: str, policy: str
+    config: RetentionConfig, replay: Replay, found: Replayed, market: str, model: str, policy: str
 ) -> Iterable[str]:
     own = found.where(market=market, model=model, policy=policy)
     for group, name in list(GROUP_NAMES.items())[1:]:

@@ -70,6 +70,10 @@ class EvaluateConfig(session_inputs.ScoringConfig):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "grid", _normalised(self.grid))
+        if isinstance(given := self.test_data, list | tuple):
+            if len(given) != 1:
+                raise InputError(f"`evaluate` takes one --test_data, not {len(given)}.")
+            object.__setattr__(self, "test_data", given[0])
         for name in ("model_dir", "test_data"):
             if isinstance(path := getattr(self, name), os.PathLike):
                 object.__setattr__(self, name, os.fspath(path))

@@ -30,7 +30,7 @@ from recsys_jax.studies.study import Analysis
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Entry:
+class Entrant:
     """One model in one division."""
 
     division: Division
@@ -41,18 +41,18 @@ class Entry:
     is_trial: bool = False
 
 
-Answered = tuple[Entry, FitResult]
+Answered = tuple[Entrant, FitResult]
 Row = dict[str, Any]
 
 
-def measure(config: EvaluateConfig, material: Material, run: Run) -> dict[Entry, FitResult]:
+def measure(config: EvaluateConfig, material: Material, run: Run) -> dict[Entrant, FitResult]:
     _announce(config, material, run)
 
     def learners(division: Division) -> list[Learner]:
         items = len(division.data.vocabulary) if division.data else 0
         return session_inputs.learners_of(config, config.models, items, config.losses)
 
-    def fitted(planned: list[tuple[Entry, FitTask]]) -> dict[Entry, FitResult]:
+    def fitted(planned: list[tuple[Entrant, FitTask]]) -> dict[Entrant, FitResult]:
         results = fits.fit_many([task for _, task in planned], run)
         return {entry: result for (entry, _), result in zip(planned, results, strict=True)}
 
@@ -87,7 +87,7 @@ def _planned(
     learner: Learner,
     settings: Mapping[str, Any],
     is_trial: bool = False,
-) -> tuple[Entry, FitTask]:
+) -> tuple[Entrant, FitTask]:
     """On a split, it fits as `saturation` does at the fraction 1."""
     assert division.data
     model, tuned = with_settings(settings, learner.model, config)
@@ -103,12 +103,12 @@ def _planned(
         test=division.test,
     )
     named = {"model": model.name, "loss": learner.loss, "label": learner.label}
-    return Entry(division=division, settings=settings, is_trial=is_trial, **named), task
+    return Entrant(division=division, settings=settings, is_trial=is_trial, **named), task
 
 
 def _of_saved(
     config: EvaluateConfig, saved: SavedModel, divisions: Sequence[Division], run: Run
-) -> dict[Entry, FitResult]:
+) -> dict[Entrant, FitResult]:
     own, name = own_model(saved, config), saved.config["model"]
     label, shared = f"{name} (saved)", {"cell": "saved", "saved": saved.fingerprint()}
     if name in {model.name for model in session_inputs.models_of(config.models)}:
@@ -122,7 +122,7 @@ def _of_saved(
         for division in divisions
     ]
     return {
-        Entry(division=division, model=name, loss=saved.config["loss"], label=label): FitResult(
+        Entrant(division=division, model=name, loss=saved.config["loss"], label=label): FitResult(
             outcome, division.test, saved.vocabularies["items"], division.market
         )
         for division, outcome in zip(divisions, run.compute(cells), strict=True)
@@ -135,15 +135,15 @@ def _score_saved(saved: SavedModel, own: Model | None, test: HeldOut, monitor: M
     return fits.score(scorer, test, questions, counts, counts, monitor)
 
 
-def best_trials(results: Mapping[Entry, FitResult]) -> dict[tuple[str, int, str], Entry]:
+def best_trials(results: Mapping[Entrant, FitResult]) -> dict[tuple[str, int, str], Entrant]:
     """For each market, repeat and label: by accuracy, then by MRR, then the first."""
 
-    def merit(entry: Entry) -> tuple[float, float]:
+    def merit(entry: Entrant) -> tuple[float, float]:
         measured = results[entry].metrics()
         return measured["accuracy"], measured["mrr"]
 
     finished = [entry for entry in results if entry.is_trial and not results[entry].diverged]
-    best: dict[tuple[str, int, str], Entry] = {}
+    best: dict[tuple[str, int, str], Entrant] = {}
     for entry in sorted(finished, key=merit, reverse=True):
         best.setdefault((entry.division.market, entry.division.repeat, entry.label), entry)
     return best
@@ -164,7 +164,7 @@ def _announce(config: EvaluateConfig, material: Material, run: Run) -> None:
 
 
 def analyse(
-    config: EvaluateConfig, material: Material, results: Mapping[Entry, FitResult]
+    config: EvaluateConfig, material: Material, results: Mapping[Entrant, FitResult]
 ) -> Analysis[list[Answered]]:
     """The findings are the fits that diverged."""
     finals = [(entry, result) for entry, result in results.items() if not entry.is_trial]
@@ -195,7 +195,7 @@ def analyse(
     return Analysis(table, summary, diverged, ranks=ranks)
 
 
-def _named(entry: Entry) -> Row:
+def _named(entry: Entrant) -> Row:
     names = {"model": entry.model, "loss": entry.loss, "label": entry.label}
     return {"market": entry.division.market, **names}
 
@@ -268,7 +268,7 @@ def _differences(first: Sequence[Answered], second: Sequence[Answered], k: int) 
         yield row
 
 
-def _trials(config: EvaluateConfig, results: Mapping[Entry, FitResult]) -> Iterator[Row]:
+def _trials(config: EvaluateConfig, results: Mapping[Entrant, FitResult]) -> Iterator[Row]:
     chosen = best_trials(results).values()
     for entry, result in results.items():
         if entry.is_trial:
