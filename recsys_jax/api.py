@@ -16,6 +16,7 @@ from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.engines import Engine, EngineChoice
 from recsys_jax.errors import InputError, listed
 from recsys_jax.guard import Guard
+from recsys_jax.nextitem.models import MODELS
 from recsys_jax.options import Options, changed_in, given_in, settings_of
 from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.read_options import ReadOptions
@@ -40,31 +41,32 @@ def execute(
     cells_at_once: int | None = None,
     default_parent: Path | None = None,
     recompute: bool = False,
+    own_process: bool = False,
 ) -> Result:
-    """Without `out`, a folder named after the settings is made in `default_parent`, if any."""
+    """Without `out`, a folder named after the settings is made in `default_parent`, if any.
+
+    A study that has its `own_process` leaves the accelerator alone unless it needs it.
+    """
     cluster = Cluster()
     with cluster.reporting_failure():
         _check_sources(study, config, sources, reading)
-        given = given_in(config)
-        request = digest({k: v for k, v in settings_of(config).items() if k in given})
-        if out is None and default_parent and not (sources or overwrite or changed_in(reading)):
+        request = None if sources else digest(_given(config), changed_in(reading))
+        if out is None and default_parent and request and not overwrite:
             # The size of simulated data depends on the device, and so does the folder's name.
             out = run_folder.unfinished(default_parent, study.name, request)
-        kept: dict[str, Any] = {}
+        chosen, going_on = _given(config).keys() & changed_in(config).keys(), ""
         if out and study.trains and not overwrite:
-            config, kept = _as_begun(config, run_folder.recorded_settings(out, study.name))
-        engine = config.chosen_engine() if isinstance(config, EngineChoice) else None
+            config, going_on = _as_begun(config, study, out)
+        if own_process and _works_on_host(config, sources):
+            devices.keep_to_host()
         guard = Guard.of([*sources, *_other_inputs(config)], overwrite)
         if out is not None:
             run_folder.spare_inputs(out, guard)
-        going_on = (
-            f"The run in {out} goes on as it began, so it keeps {shlex.join(_flags(kept))}. For a "
-            "new run, give --overwrite or another --out."
-        )
         try:
+            engine = config.chosen_engine() if isinstance(config, EngineChoice) else None
             inputs = study.prepare(config, sources, reading)
         except InputError as error:
-            if not kept:
+            if not going_on:
                 raise
             raise InputError(f"{error} {going_on}") from error
         if out is None and default_parent is not None:
@@ -77,15 +79,15 @@ def execute(
             run.say(_device_line(engine))
         if out is None or not cluster.leads:
             return _run(study, inputs, run)
-        record = _record(study, inputs, sources, reading, engine)
-        record |= {} if sources or changed_in(reading) else {"request": request}
+        record = _record(study, inputs, sources, reading, engine) | {"request": request}
         with files.locked(out):
-            chosen = given & changed_in(config).keys()
             run_folder.claim(out, record, guard, replace_own=not study.trains, given=chosen)
-            if kept:
+            if going_on:
                 run.say(going_on)
             result = dataclasses.replace(_run(study, inputs, run), folder=out)
             check_result(result, out, guard)
+            if engine and engine.kernels == "gpu":
+                record["gpu_kernels"] = _gpu_kernels(out)
             replaced = run_folder.replaced_files(out, study.name, run.cell_files)
             with files.replacing(out, replaced) as staged:
                 run_folder.write_manifest(staged, record)
@@ -98,9 +100,11 @@ def _check_sources(
 ) -> None:
     if len(sources) > 1 and not study.several_data_sets:
         raise InputError(f"`{study.name}` takes one --data, not {len(sources)}.")
-    # Only the length of sessions can still be cut. The rest may be meant for another file.
-    unused = [name for name in changed_in(reading) if name != "max_length"]
-    if not unused or any(isinstance(one, str | os.PathLike) for one in _other_inputs(config)):
+    if isinstance(getattr(config, "test_data", None), str | os.PathLike):
+        return  # `reading` is for that file too.
+    # Sessions can be cut at any time, and any other file has an encoding.
+    useful = {"max_length", *["encoding"] * any(isinstance(f, str) for f in _other_inputs(config))}
+    if not (unused := [name for name in changed_in(reading) if name not in useful]):
         return
     if not sources:
         raise InputError(f"--{unused[0]} says how to read --data, and there is none. Give --data.")
@@ -116,15 +120,35 @@ def _other_inputs(config: Options) -> list[Any]:
     return [getattr(config, name, None) for name in _OTHER_INPUTS]
 
 
-def _as_begun(config: Options, recorded: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
-    """`config` with the recorded value of each setting that the user left out, and those values."""
+def _given(config: Options) -> dict[str, Any]:
+    return {name: value for name, value in settings_of(config).items() if name in given_in(config)}
+
+
+def _as_begun(config: Options, study: Study, folder: Path) -> tuple[Options, str]:
+    """`config` with the recorded value of each setting that was left out, and what to say of it."""
+    recorded = run_folder.recorded_settings(folder, study.name)
     now = json.loads(json.dumps(settings_of(config)))
     left_out = [name for name in now if name in recorded and name not in given_in(config)]
-    kept = {name: recorded[name] for name in left_out if recorded[name] != now[name]}
+    if not (kept := {name: recorded[name] for name in left_out if recorded[name] != now[name]}):
+        return config, ""
     try:
-        return dataclasses.replace(config, **kept), kept
+        config = dataclasses.replace(config, **kept)
     except InputError:  # Such as a model of the user's own. Claiming the folder names what differs.
-        return config, {}
+        return config, ""
+    return config, (
+        f"The run in {folder} goes on as it began, so it keeps {shlex.join(_flags(kept))}. For a "
+        "new run, give --overwrite or another --out."
+    )
+
+
+def _works_on_host(config: Options, sources: Sequence[Any]) -> bool:
+    """Whether it fits only models that count, on data whose size does not depend on the device."""
+    setting = settings_of(config).get
+    models = setting("models") or [setting("model")]
+    others = setting("centroid") or setting("model_dir") or setting("kernels") == "gpu"
+    if others or not (sources or setting("scale")):
+        return False
+    return all(name in MODELS and MODELS[name].on_host for name in models)
 
 
 def _folder_name(study: Study, inputs: Inputs) -> str:
@@ -135,9 +159,8 @@ def _folder_name(study: Study, inputs: Inputs) -> str:
 
 
 def _device_line(engine: Engine | None) -> str:
-    how = engine._asdict() if engine else {}
-    words = (f"{'engine' if name == 'name' else name} {value}" for name, value in how.items())
-    return f"Device: {', '.join([devices.counted_devices(), *words])}."
+    how = engine and f", engine {engine.name}, kernels {engine.kernels}, {engine.precision}"
+    return f"Device: {devices.counted_devices()}{how or ''}."
 
 
 def _record(
@@ -159,6 +182,13 @@ def _record(
         # To ask JAX for its devices is to take them.
         "devices": devices.describe_devices() if study.trains else [devices.describe_host()],
     }
+
+
+def _gpu_kernels(folder: Path) -> dict[str, str]:
+    """Which of them ran, and why any did not, in this run and in the one that it resumes."""
+    from recsys_jax import triton_calls
+
+    return run_folder.read_manifest(folder).get("gpu_kernels", {}) | triton_calls.verdicts()
 
 
 def _run(study: Study, inputs: Inputs, run: Run) -> Result:

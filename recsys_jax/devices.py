@@ -25,14 +25,11 @@ _TPU_IS_HELD = "already in use|Device or resource busy|multi-process lockfile"
 
 
 def configure_process(cache: Path | None = None, on_host: bool = False) -> None:
-    """Settings for a process that is ours alone. Call it before JAX first computes.
-
-    With `on_host`, JAX keeps to the CPU, and leaves the accelerator to other processes.
-    """
+    """Settings for a process that is ours alone. Call it before JAX first computes."""
     import jax
 
     if on_host:
-        jax.config.update("jax_platforms", "cpu")
+        keep_to_host()
     # Each worker thread then runs its own cell, instead of queueing behind the others.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if cache and jax.config.values["jax_compilation_cache_dir"] is None:
@@ -41,6 +38,13 @@ def configure_process(cache: Path | None = None, on_host: bool = False) -> None:
             if os.access(cache / "compiled", os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def keep_to_host() -> None:
+    """Leaves the accelerator to other processes, unless JAX has already taken it."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
 
 
 def local_devices() -> list[Any]:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from recsys_jax import devices
 from recsys_jax.cli import main
 
 
@@ -21,6 +22,12 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RECSYS_JAX_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def taken_devices():
+    """Or the first command that needs no accelerator would keep all later tests from it."""
+    devices.local_devices()
 
 
 @pytest.fixture(scope="session", autouse=True)

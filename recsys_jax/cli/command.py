@@ -60,6 +60,7 @@ def study_command(study: Study) -> Command:
             hardware.cells_at_once,
             default_parent=Path("runs"),
             recompute=places.recompute,
+            own_process=True,
         )
         if result.folder:  # Of several processes, one writes the results.
             print_presentation(result.presentation)

@@ -49,7 +49,6 @@ class Cell:
     yields: frozenset[str] = frozenset()  # A stored outcome that lacks one of these is outdated.
     reusable: bool = True  # Not if it runs a user's code that has no version.
     on_host: bool = False  # It uses the host's cores and memory, while others use the accelerator.
-    calls: tuple[Callable, ...] = ()  # What `compute` was handed, whose code counts as its own.
 
     @functools.cached_property
     def key(self) -> str:
@@ -63,16 +62,18 @@ class Provenance:
     engine: str
     precision: str
     code: dict[str, str]  # The digest of each source file. Empty if the code is unknown.
+    kernels: str | None = None  # Release 0.2 recorded none.
 
     @functools.cached_property
     def tag(self) -> str:
-        return digest(self.engine, self.precision, self.code)[:16]
+        return digest(self.engine, self.precision, self.kernels, self.code)[:16]
 
     def changes_since(self, old: "Provenance") -> str:
+        named = {"engine": "engine", "precision": "precision", "kernels": "choice of kernels"}
         changes = [
-            f"the {name} was {getattr(old, name)} and is now {getattr(self, name)}"
-            for name in ("engine", "precision")
-            if getattr(old, name) != getattr(self, name)
+            f"the {words} was {getattr(old, name)} and is now {getattr(self, name)}"
+            for name, words in named.items()
+            if getattr(old, name) not in (None, getattr(self, name))
         ]
         if edited := sorted({name for name, _ in self.code.items() ^ old.code.items()}):
             changes.append(f"the code has changed{f' in {listed(edited, 3)}' * bool(old.code)}")

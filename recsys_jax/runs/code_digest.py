@@ -43,7 +43,7 @@ def starts_of(cell: Cell) -> frozenset[Place]:
         own = own.func
     code = getattr(inspect.unwrap(own), "__code__", None)
     first = (Path(code.co_filename), code.co_firstlineno) if code else (Path(repr(own)), _ALL)
-    return frozenset([first, *_held([cell.compute, own, cell.grouping, cell.calls], own, {})])
+    return frozenset([first, *_held([cell.compute, own, cell.grouping], own, {})])
 
 
 def _held(value: Any, own: Any, seen: dict[int, Any]) -> Iterator[Place]:

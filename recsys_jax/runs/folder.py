@@ -22,7 +22,8 @@ _OUTPUTS = (RESULTS, SUMMARY, REPORT, PRESENTATION, HISTORY)
 _MODEL = (saved_model.MANIFEST, saved_model.ARRAYS)
 _SAVE_A_MODEL = ("train", "factorize")
 MAKER = "recsys-jax"  # Figures and LaTeX tables bear it.
-_HOW_IT_RUNS = ("engine", "precision", "cells_at_once", "recompute")
+_OF_THE_DEVICE = ("engine", "kernels")  # They are chosen anew, wherever a run goes on.
+_HOW_IT_RUNS = (*_OF_THE_DEVICE, "precision")
 _PACKAGES = ("recsys-jax", "jax", "jaxlib", "flax", "optax", "numpy", "pyarrow", "scipy")
 
 
@@ -49,7 +50,7 @@ def recorded_settings(folder: Path, study: str) -> dict[str, Any]:
     except InputError:  # No run is there, or `claim` will say what is wrong with it.
         return {}
     settings = stored["config"] if stored["study"] == study else {}
-    return {name: value for name, value in settings.items() if name != "engine"}
+    return {name: value for name, value in settings.items() if name not in _OF_THE_DEVICE}
 
 
 def unfinished(parent: Path, study: str, request: str) -> Path | None:

@@ -98,7 +98,7 @@ class Run:
             except code_digest.UnknownCodeError as why:
                 self.warn(f"Cells are not reused, since {why}.")
                 code = {}
-            of_source[source] = Provenance(engine.name, engine.precision, code)
+            of_source[source] = Provenance(engine.name, engine.precision, code, engine.kernels)
         return {key: of_source[source] for key, source in sources.items()}
 
     def _reuse(

@@ -31,6 +31,7 @@ def tpu(monkeypatch):
     """JAX lists a TPU of 1 GB, beside a host of four cores and 100 GB."""
     stats, real = {"bytes_limit": 10**9}, jax.local_devices
     chip = types.SimpleNamespace(platform="tpu", device_kind="v5e", memory_stats=stats.copy)
+    chip.client = types.SimpleNamespace(platform_version="PJRT C API, TFRT TPU v5 lite")
     monkeypatch.setattr(jax, "local_devices", lambda **on: real(**on) if on else [chip])
     monkeypatch.setattr(jax, "devices", lambda: [chip])
     monkeypatch.setattr(devices, "cpu_cores", lambda: 4)
@@ -85,7 +86,7 @@ def test_a_run_names_its_device(capsys, request):
     assert "Device: 1 x cpu (" in capsys.readouterr().err
     request.getfixturevalue("tpu")
     rj.saturation(config)
-    assert "Device: 1 x tpu (v5e), engine portable" in capsys.readouterr().err
+    assert "Device: 1 x tpu (v5e), engine portable, kernels plain" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("reason", [*HELD, "INTERNAL: no driver"])
@@ -120,7 +121,7 @@ for command in (
     "report --out=described",
     "datasets",
     "minimize --data=shop.csv --keep_days=30 --aggregate --out=kept",
-    "train --data=shop.csv --model=markov_last --out=model",
+    "train --data=shop.csv --model=counts --out=model",
     "recommend --model_dir=model --items=P001",
 ):
     assert status(command) == 0, command

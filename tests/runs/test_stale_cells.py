@@ -75,6 +75,7 @@ def test_code_that_was_edited_after_its_import_is_not_trusted(command, cli, monk
     ("flag", "why"),
     [
         ("--engine=portable", "the engine was cpu and is now portable"),
+        ("--kernels=plain", "the choice of kernels was cpu and is now plain"),
         ("--precision=bfloat16", "the precision was float32 and is now bfloat16"),
     ],
 )
