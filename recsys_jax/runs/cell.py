@@ -114,15 +114,15 @@ class CellStore:
             p for p, (k, tag) in stored.items() if k in wanted and tag != self._provenance[k].tag
         ]
         stale = [p for p in stale if own or "checkpoint" not in p.name]  # A neighbour's may vanish.
-        newest = max(stale, key=lambda path: path.stat().st_mtime, default=None)
-        if newest and (old := (_read(newest) or {}).get(_PROVENANCE)):
-            return self._provenance[newest.name.split(".")[0]].changes_since(Provenance(**old))
-        # The first release may have had other keys for the same cells.
-        if newest or (
-            own and wanted and stored and all(len(tag) != 16 for _, tag in stored.values())
-        ):
-            return "they have no digest of the code that computed them"
-        return None
+        # An earlier release had other keys for the same cells.
+        others = [path for path in stored if own and wanted and "checkpoint" not in path.name]
+        if not (newest := max(stale or others, key=lambda p: p.stat().st_mtime, default=None)):
+            return None
+        old = (_read(newest) or {}).get(_PROVENANCE)
+        if stale and old:
+            return self._provenance[stored[newest][0]].changes_since(Provenance(**old))
+        is_earlier = len(stored[newest][1]) != 16 or (old and "kernels" not in old)
+        return "an earlier release computed them" if is_earlier else None
 
     def path(self, key: str, ending: str = "npz") -> Path:
         assert self._folder
