@@ -56,7 +56,7 @@ def _run(options: RecommendOptions, reading: ReadOptions) -> None:
     if [options.items, options.carts, options.user, options.ratings].count(None) != 3:
         raise InputError("Give exactly one of --items, --carts, --user and --ratings.")
     saved = SavedModel.read(user_path(options.model_dir))
-    devices.configure_process(cache_folder())
+    devices.configure_process(cache_folder(), on_host=True)
     model = model_from(saved)
     if saved.config["simulated"]:
         print("Warning: this model was trained on simulated data.", file=sys.stderr)
