@@ -164,7 +164,7 @@ def with_ratings_by_place(table: RawTable, options: ReadOptions, name: str, sure
     for role, i in (found | dict(zip(["time"], times, strict=False))).items():
         headers[i] = role
     warnings = list(table.warnings)
-    published = any(re.fullmatch(one, PurePosixPath(name).name) for one in _PUBLISHED)
+    published = any(re.search(rf"\b{one}$", name) for one in _PUBLISHED)
     if not (
         published or "::" in table.detail or given["user"] or given["item"] or given["session"]
     ):
@@ -189,7 +189,7 @@ def ratings_hint(first_row: Sequence[str], lines: Lines) -> str:
     ]
     rating = min(rated, key=lambda i: (_values(lines, i), -i), default=0)
     ids = [i + 1 for i in every if i != rating and _share(_TIME, lines, i) < 0.9]
-    if not rated or len(ids) < 2:
+    if not rated or not 2 <= len(ids) <= 3:
         return ""
     return (
         " If it holds ratings and has no header, give the columns' numbers, as in "
