@@ -3,6 +3,8 @@ VENV ?= .venv
 ARGS ?= --market=sweden
 
 PYTEST = $(VENV)/bin/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+# Python compiles what it imports, which is a small part of what is installed.
+INSTALL = $(VENV)/bin/python -m pip install --quiet --no-compile
 
 .PHONY: run test test-slow test-all lint docs matrix
 
@@ -33,9 +35,9 @@ matrix:
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet -e .
+	$(INSTALL) -e .
 	touch $@
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base
-	$(VENV)/bin/python -m pip install --quiet -e ".[$*]"
+	$(INSTALL) -e ".[$*]"
 	touch $@

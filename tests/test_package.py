@@ -1,5 +1,6 @@
 """The package as a whole: its commands, its public names, and what importing it does."""
 
+import collections
 import dataclasses
 import inspect
 import re
@@ -128,3 +129,12 @@ def test_the_installed_jax_sums_the_squares_of_a_product(rows):
     with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "float32"):
         found = jax.jit(jax.vmap(lambda row: ((matrix @ row) ** 2).sum()))(vectors)
     np.testing.assert_allclose(found, ((vectors @ matrix.T) ** 2).sum(1), rtol=1e-3, atol=1e-4)
+
+
+def test_no_class_name_stands_twice():
+    homes = collections.defaultdict(list)
+    for path in (ROOT / "recsys_jax").rglob("*.py"):
+        for name in re.findall(r"^class _?(\w+)", path.read_text(), re.M):
+            homes[name].append(path.name)
+    assert len(homes) > 100
+    assert {name: files for name, files in homes.items() if len(files) > 1} == {}

@@ -17,9 +17,11 @@ from pyarrow import compute, csv
 pytestmark = pytest.mark.slow
 
 # Checkpoints come after every block, and a worker that has saved one waits while $HOLD exists.
-# Training leaves files named after its process.
+# Training leaves files named after its process. No figure is drawn, which would be slow.
 _PROGRAM = """
 import os, pathlib, time
+from recsys_jax.report import output
+output.write_figure = lambda *_: ""
 from recsys_jax.runs import cell, workers
 from recsys_jax.cli.main import main
 workers.CHECKPOINT_SECONDS = float(os.environ.get("SAVE_EVERY", 0))
