@@ -6,14 +6,17 @@ from .public import AdaptiveRatesConfig as AdaptiveRatesConfig
 from .public import BenchmarkConfig as BenchmarkConfig
 from .public import BetaPredictionConfig as BetaPredictionConfig
 from .public import BetaSweepConfig as BetaSweepConfig
+from .public import Claim as Claim
 from .public import DescribeConfig as DescribeConfig
 from .public import EvaluateConfig as EvaluateConfig
+from .public import Evidence as Evidence
 from .public import FactorizeConfig as FactorizeConfig
 from .public import InputError as InputError
 from .public import MinimizeConfig as MinimizeConfig
 from .public import NextItemModel as NextItemModel
 from .public import RatingModel as RatingModel
 from .public import ReadOptions as ReadOptions
+from .public import ReproduceConfig as ReproduceConfig
 from .public import Result as Result
 from .public import RetentionConfig as RetentionConfig
 from .public import SaturationConfig as SaturationConfig
@@ -33,6 +36,7 @@ from .public import load_model as load_model
 from .public import load_ratings as load_ratings
 from .public import load_sessions as load_sessions
 from .public import minimize as minimize
+from .public import reproduce as reproduce
 from .public import retention as retention
 from .public import saturation as saturation
 from .public import similarity as similarity

@@ -12,7 +12,6 @@ from recsys_jax.files import user_path
 from recsys_jax.minimization import minimize as minimize
 from recsys_jax.minimization.config import MinimizeConfig as MinimizeConfig
 from recsys_jax.nextitem.models.custom import custom_model as custom_model
-from recsys_jax.nextitem.models.network import network_model as network_model
 from recsys_jax.options import Options, described
 from recsys_jax.readers.loading import load_ratings as load_ratings
 from recsys_jax.readers.loading import load_sessions as load_sessions
@@ -22,6 +21,9 @@ from recsys_jax.serving.loading import load_model as load_model
 from recsys_jax.serving.next_item_model import NextItemModel as NextItemModel
 from recsys_jax.serving.rating_model import RatingModel as RatingModel
 from recsys_jax.studies import describe as _describe
+from recsys_jax.studies import reproduce as _reproduce
+from recsys_jax.studies.claims.judging import Claim as Claim
+from recsys_jax.studies.claims.judging import Evidence as Evidence
 from recsys_jax.studies.data_size import retention as _retention
 from recsys_jax.studies.data_size import saturation as _saturation
 from recsys_jax.studies.data_size import sufficiency as _sufficiency
@@ -105,6 +107,7 @@ BetaSweepConfig = _beta_sweep.BetaSweepConfig
 DescribeConfig = _describe.DescribeConfig
 EvaluateConfig = _evaluate.STUDY.config
 FactorizeConfig = _factorize.FactorizeConfig
+ReproduceConfig = _reproduce.STUDY.config
 RetentionConfig = _retention.STUDY.config
 SaturationConfig = _saturation.STUDY.config
 SimilarityConfig = _similarity.STUDY.config
@@ -121,6 +124,7 @@ beta_sweep = _function(_beta_sweep.STUDY)
 describe = _function(_describe.STUDY)
 evaluate = _function(_evaluate.STUDY)
 factorize = _function(_factorize.STUDY)
+reproduce = _function(_reproduce.STUDY)
 retention = _function(_retention.STUDY)
 saturation = _function(_saturation.STUDY)
 similarity = _function(_similarity.STUDY)

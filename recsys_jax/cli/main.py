@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from recsys_jax.cli import benchmark, datasets, flags, minimize, recommend, report, simulate
 from recsys_jax.cli.command import Command, study_command
 from recsys_jax.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
-from recsys_jax.studies import describe
+from recsys_jax.studies import describe, reproduce
 from recsys_jax.studies.data_size import retention, saturation, sufficiency
 from recsys_jax.studies.markets import similarity, transfer
 from recsys_jax.studies.ratings import adaptive_rates, beta_prediction, beta_sweep, factorize
@@ -19,6 +19,7 @@ from recsys_jax.studies.scoring import evaluate, train
 COMMANDS = {
     command.name: command
     for command in (
+        study_command(reproduce.STUDY),
         study_command(saturation.STUDY),
         study_command(similarity.STUDY),
         study_command(transfer.STUDY),

@@ -44,7 +44,8 @@ class _Sheet(NamedTuple):
     points: float  # Of the text.
 
     def wrapped(self, text: str, inches: float) -> str:
-        return _literal(textwrap.fill(text, max(8, int(inches * 118 / self.points))))
+        unbroken = text.replace(" = ", "\xa0=\xa0")
+        return _literal(textwrap.fill(unbroken, max(8, int(inches * 118 / self.points))))
 
     @property
     def style(self) -> dict[Any, Any]:
@@ -110,13 +111,19 @@ def _page(spec: Figure, shown: Sequence[int], sheet: _Sheet, simulated: bool) ->
         if spec.same_scale:
             _span(axes, curves)
         handles = _draw_curves(axes, panel, looks, sheet) | handles
-    banded = (p.bands for p in curves if any(series.low is not None for series in p.series))
     named = {label: handles[label] for label in looks if label and label in handles}
-    below = _legend(figure, named, " ".join(filter(None, dict.fromkeys(banded))), sheet)
+    below = _legend(figure, named, _about_bands(spec, curves), sheet)
     figure.set_size_inches(sheet.width, rows * sheet.row_height + below)
     if simulated:
         figure.suptitle("Simulated data", fontweight="bold")
     return figure
+
+
+def _about_bands(spec: Figure, panels: Sequence[Curves]) -> str:
+    sentences = re.split(r"(?<=\.) ", spec.caption)
+    said = " ".join(text for text in sentences if re.search(r"(?i)\b(band|bar|interval)s?\b", text))
+    banded = (panel for panel in panels if any(series.low is not None for series in panel.series))
+    return " ".join(dict.fromkeys(panel.bands or said for panel in banded))
 
 
 def _legend(figure: mpl_figure.Figure, handles: dict[str, Any], bands: str, sheet: _Sheet) -> float:
@@ -202,7 +209,7 @@ def _draw_curves(axes: Axes, panel: Curves, looks: dict[str, int], sheet: _Sheet
         else:
             whole = name == "x" and all((_floats(s.x) % 1 == 0).all() for s in panel.series)
             steps = [1, 2, 5, 10]
-            bins = 3 if narrow and name == "x" else 5
+            bins = 4 if narrow and name == "x" else 5
             axis.set_major_locator(
                 ticker.MaxNLocator(bins, steps=steps, integer=whole, min_n_ticks=2 - whole)
             )
@@ -241,7 +248,8 @@ def _draw_heat_map(axes: Axes, panel: HeatMap, sheet: _Sheet) -> None:
     image = axes.imshow(values, cmap="Blues", interpolation="none")
     labels = [sheet.wrapped(label, 0.4 * sheet.width) for label in panel.labels]
     axes.set_xticks(range(count), labels, rotation=45, ha="right", rotation_mode="anchor")
-    axes.set_yticks(range(count), labels)
+    sizes = [f" ({size:,})" for size in panel.sizes] or [""] * count
+    axes.set_yticks(range(count), [name + size for name, size in zip(labels, sizes, strict=True)])
     cell = 72 * max(sheet.row_height - 3.2, 0.55 * sheet.row_height) / count  # In points.
     axes.tick_params(labelsize=min(sheet.points, 0.9 * cell))
     points = min(0.8 * sheet.points, cell / 1.8)

@@ -5,7 +5,6 @@ The presentation is stored as `report.json`, from which a run's figures and repo
 
 import dataclasses
 import math
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -44,7 +43,8 @@ class Curves:
     series: Sequence[Series]
     log_x: bool = False
     log_y: bool = False
-    bands: str = ""  # A sentence that says what `low` and `high` are. It is drawn in the figure.
+    # Says in the figure what `low` and `high` are. By default, what the caption says of them.
+    bands: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +55,7 @@ class HeatMap:
     scale_label: str
     labels: Sequence[str]
     values: Sequence[Numbers]
+    sizes: Sequence[int] = ()  # One for each label, shown beside its row.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,23 +145,13 @@ def write_presentation(path: Path, presentation: Presentation) -> None:
 def read_presentation(path: Path) -> Presentation:
     lists = dict.fromkeys(("answer", "data", "tables", "figures", "notes"), list)
     stored = read_versioned(path, FORMAT_VERSION, CURE, title=str, **lists)
-    if stored.pop("format_version") == 1:
-        _take_bands_from_captions(stored["figures"])
+    del stored["format_version"]
     stored["tables"] = [Table(**table) for table in stored["tables"]]
     stored["figures"] = [
         Figure(**figure | {"panels": [_panel(panel) for panel in figure["panels"]]})
         for figure in stored["figures"]
     ]
     return Presentation(**stored)
-
-
-def _take_bands_from_captions(figures: Sequence[dict[str, Any]]) -> None:
-    """In version 1, only a caption said what the bands are."""
-    for figure in figures:
-        sentences = re.split(r"(?<=\.) ", figure["caption"])
-        bands = " ".join(text for text in sentences if re.search(r"(?i)\bbands?\b", text))
-        for panel in figure["panels"]:
-            panel |= {"bands": bands} if "series" in panel else {}
 
 
 def _panel(stored: dict[str, Any]) -> Curves | HeatMap:

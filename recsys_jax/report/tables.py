@@ -12,7 +12,7 @@ from recsys_jax.report.wording import cell_text, data_sentence, headings
 from recsys_jax.runs.folder import MAKER
 
 _NEVER_WRAP = 10_000
-_LONGEST_UNWRAPPED = 30  # Letters in a LaTeX cell.
+_WIDEST_CELL, _WIDEST_TABLE = 32, 55  # In letters, for LaTeX.
 _LATEX = str.maketrans(
     {letter: f"\\{letter}" for letter in "#$%&_{}"}
     | {letter: f"{{{letter}}}" for letter in "[]*`"}  # After a row's end, [ and * are options.
@@ -61,21 +61,27 @@ def as_latex(shown: Table, simulated: bool) -> bytes:
     """A `table` that needs no package."""
     columns = headings(shown)
     rows = [[cell_text(row.get(name)) for name in columns] for row in shown.rows]
-    long = [max(map(len, cells)) > _LONGEST_UNWRAPPED for cells in zip(*rows, strict=True)]
+    widths = [
+        min(_WIDEST_CELL, max(map(len, [*name.split(), *cells])) + 2)
+        for name, *cells in zip(columns, *rows, strict=True)
+    ]
+    # A wide table spans the page, which its columns share, and its cells wrap.
+    wide = sum(widths) > _WIDEST_TABLE or _WIDEST_CELL in widths
     layout = "".join(
-        rf"p{{{0.5 / (sum(long) + 1):.2f}\linewidth}}" if wraps else "r" if numeric else "l"
-        for wraps, numeric in zip(long, columns.values(), strict=True)
+        rf"p{{\dimexpr{width / sum(widths):.3f}\linewidth-2\tabcolsep}}" if wide else "lr"[numeric]
+        for width, numeric in zip(widths, columns.values(), strict=True)
     )
+    kind, size = ("table*", r"\scriptsize\tabcolsep=3pt") if wide else ("table", r"\small")
     head, *body = (" & ".join(map(_escaped, cells)) + r" \\" for cells in (columns, *rows))
     lines = [
         f"% {MAKER}",
-        r"\begin{table}",
-        r"\centering\small",
+        rf"\begin{{{kind}}}",
+        rf"\centering{size}",
         rf"\caption{{{_escaped(shown.title)}{' (simulated data)' * simulated}}}",
         rf"\begin{{tabular}}{{{layout}}}",
         *(r"\hline", head, r"\hline", *body, r"\hline"),
         r"\end{tabular}",
-        r"\end{table}",
+        rf"\end{{{kind}}}",
     ]
     return ("\n".join(lines) + "\n").encode(errors="backslashreplace")
 

@@ -73,7 +73,11 @@ def warnings(fits: Sequence[Outcome]) -> list[str]:
 
 
 def _by_label(fits: Sequence[Outcome]) -> dict[str, list[Outcome]]:
+    """A model that was trained with several losses has each named."""
     found = collections.defaultdict(list)
+    losses = {(fit["history"]["model"], fit["history"]["loss"]) for fit in fits}
     for fit in fits:
-        found[fit["history"]["label"]].append(fit)
+        about = fit["history"]
+        several = len({loss for model, loss in losses if model == about["model"]}) > 1
+        found[f"{about['model']} ({about['loss']})" if several else about["label"]].append(fit)
     return found

@@ -39,6 +39,10 @@ class Analysis(Generic[Findings]):
     tested: pa.Table | None = None
     ranks: Sequence[Any] | None = None  # Of a next-item study: for each row of `results`.
 
+    @property
+    def for_claims(self) -> pa.Table:
+        return self.results if self.tested is None else self.tested
+
 
 @dataclasses.dataclass(frozen=True)
 class Study(Generic[Config, Data]):
@@ -81,8 +85,7 @@ class Study(Generic[Config, Data]):
         shown = self.present(config, data, analysis)
         summary, history = analysis.summary, None
         if own := [claim for claim in self.claims if claim.study == self.name]:
-            tested = analysis.results if analysis.tested is None else analysis.tested
-            answers = judging.judge(own, tested, shown.simulated)
+            answers = judging.judge(own, analysis.for_claims, shown.simulated)
             summary, shown = summary | {"claims": answers}, judging.stated(shown, own, answers)
         if fits := histories.among(run.outcomes.values()):
             history = histories.table(fits)

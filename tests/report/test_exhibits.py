@@ -40,6 +40,8 @@ def test_panels_are_lettered_share_a_scale_and_say_what_their_bands_are():
     assert drawn.axes[0].get_ylim() == drawn.axes[1].get_ylim()
     assert drawn.legends[0].get_title().get_text() == "Bands are wide."
     assert len({axes.get_ylim() for axes in page(Figure("f", "", panels)).axes}) == 2
+    by_caption = page(Figure("f", "Curves. Bands span the repeats.", [panel(1)]))
+    assert by_caption.legends[0].get_title().get_text() == "Bands span the repeats."
 
 
 def test_names_stay_text_in_latex_and_csv():
@@ -60,11 +62,7 @@ def test_names_stay_text_in_latex_and_csv():
 
 def test_report_draws_a_released_folder_as_pdf_too(cli, tmp_path):
     run = shutil.copytree(STORED, tmp_path / "run")
-    stored = json.loads((run / "report.json").read_text())
-    stored["figures"][0]["caption"] += " Bands span the repeats."
-    (run / "report.json").write_text(json.dumps(stored))
     figure = read_presentation(run / "report.json").figures[0]
-    assert figure.panels[0].bands == "Bands span the repeats."
     for _ in range(2):
         assert cli("report", f"--out={run}")[0] == 0
     assert (run / f"{figure.name}.pdf").read_bytes().startswith(b"%PDF")

@@ -22,7 +22,7 @@ from recsys_jax.studies.claims.judging import (
 SIMILAR_ABOVE, DISSIMILAR_BELOW = 0.85, 0.65
 _LSTM, _BPR, _WALK = ("lstm", "cross_entropy"), ("lstm", "bpr"), ("markov", "none")
 _LEVEL = 0.05  # Of the final score: the most that doubling the data adds to a level curve.
-_Z = 1.96
+Z = 1.96  # Standard errors from a figure to each end of its 95% interval.
 
 
 class _Scores(NamedTuple):
@@ -176,7 +176,7 @@ def _yoochoose_accuracy(results: pa.Table) -> Evidence | None:
 
 
 def _error(row: Mapping[str, Any], low: str, high: str) -> float:
-    return math.nan if row[low] is None else (row[high] - row[low]) / (2 * _Z)
+    return math.nan if row[low] is None else (row[high] - row[low]) / (2 * Z)
 
 
 def _markets_differ(results: pa.Table) -> Evidence | None:

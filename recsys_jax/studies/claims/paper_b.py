@@ -78,9 +78,9 @@ def _is_a_rising_line(results: pa.Table) -> Evidence:
     correlations = [np.corrcoef(sweep)[0, 1] if np.ptp(sweep[1]) else 0 for sweep in sweeps]
     transformed = np.arctanh(np.clip(correlations, -0.9999, 0.9999))
     error = 1 / math.sqrt(sum(sweep.shape[1] - 3 for sweep in sweeps))
+    if len(sweeps) > 1:
+        error = max(error, transformed.std(ddof=1) / math.sqrt(len(sweeps)))
     found = estimate(transformed.mean(), error)
-    if len(sweeps) > 2 and (spread := over_repeats(transformed.tolist())).low < found.low:
-        found = spread
     ours, low, high = (math.tanh(end) * abs(math.tanh(end)) for end in found[:3])
     paper = _published(results)
     shown = Evidence(ours, low, high, paper=f"{paper.r_squared:g}" if paper else "")

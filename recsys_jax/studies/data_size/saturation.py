@@ -6,23 +6,26 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
 from recsys_jax.errors import listed
 from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
-from recsys_jax.nextitem.settings import LOSSES
-from recsys_jax.options import option
+from recsys_jax.nextitem.settings import LOSSES, ModelSettings
+from recsys_jax.options import changed_in, option
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Curves, Figure, Presentation
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies import learning_curves, session_inputs
-from recsys_jax.studies.learning_curves import LearningCurve
+from recsys_jax.studies import intervals, learning_curves, session_inputs
+from recsys_jax.studies.claims import paper_a
+from recsys_jax.studies.learning_curves import LearningCurve, Point
 from recsys_jax.studies.study import Analysis, Inputs, Study
 
 _PAPER_METRICS = ("accuracy", "coverage", "novelty")
 _X_LABEL = "Training sessions"
+Named = Sequence[tuple[str, LearningCurve]]  # Each curve, after the name of its market.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,19 +90,38 @@ def analyse(
     points = [point for curve in curves for point in curve.all_points]
     summary = {"data": data.summary(), "scale": config.scale, "markets": data.markets}
     results = learning_curves.results_table(points, config)
-    return Analysis(results, summary, curves, ranks=learning_curves.ranks_of(points))
+    tested = results.append_column(
+        "accuracy_error", pa.array(map(_sampling_error, points), pa.float64())
+    )
+    tested = tested.append_column("paper_set", pa.repeat(_published_as(config, data), len(points)))
+    return Analysis(results, summary, curves, tested=tested, ranks=learning_curves.ranks_of(points))
+
+
+def _sampling_error(point: Point) -> float | None:
+    if point.result.diverged or (found := intervals.mean([point.result.ranks()])).low is None:
+        return None
+    return (found.high - found.low) / (2 * paper_a.Z)
+
+
+def _published_as(config: SaturationConfig, data: SessionData) -> str:
+    """The paper's name for its one public set, if it is studied whole and as in the paper."""
+    settings = {field.name for field in dataclasses.fields(ModelSettings)}
+    changed = changed_in(config).keys() & {"k", "split", "validation_share", *settings}
+    buys = data.name in ("yoochoose", "yoochoose-buys") and len(data.sessions) > 200_000
+    return "yoochoose" * (buys and not changed and config.fractions[-1] == 1)
 
 
 def present(
     config: SaturationConfig, data: SessionData, analysis: Analysis[list[LearningCurve]]
 ) -> Presentation:
     measured = analysis.findings
+    named = [(data.name if one.market == ALL_MARKETS else one.market, one) for one in measured]
     return Presentation(
         title="How recommendations change with the amount of training data",
         answer=[_finding(market, measured, config.k) for market in data.markets],
         data=[data.summary()],
         tables=learning_curves.mean_tables(measured, config),
-        figures=list(_figures(measured, config, data.name)),
+        figures=list(_figures(named, config)),
         notes=learning_curves.metric_notes(config.k),
         warnings=learning_curves.divergences(measured),
     )
@@ -130,54 +152,56 @@ def _band(curve: LearningCurve) -> tuple[float, float]:
     return low, high
 
 
-def _figures(
-    measured: Sequence[LearningCurve], config: SaturationConfig, data_name: str
-) -> Iterator[Figure]:
-    """Figure 4 has a row for each market, or for each learner if there are more markets."""
-    markets = dict.fromkeys(curve.market for curve in measured)
-    labels = dict.fromkeys(curve.learner.label for curve in measured)
-    by_learner = len(markets) > len(labels)
-    band = " Bands span the repeats."
-    if config.repeats == 1:
-        band = (
-            " Accuracy's band is a 95% interval, which allows for the draw of validation sessions."
-        )
-
-    def panels(shown: Sequence[LearningCurve], metrics: Sequence[str], swap: bool) -> list[Curves]:
-        rows: dict[str, list[tuple[str, LearningCurve]]] = {}
-        for curve in shown:
-            names = (
-                data_name if curve.market == ALL_MARKETS else curve.market,
-                curve.learner.label,
-            )
-            rows.setdefault(names[swap], []).append((names[not swap], curve))
-        return [
-            Curves(
-                title,
-                _X_LABEL,
-                learning_curves.axis_label(metric, config.k),
-                [curve.series(metric, label) for label, curve in row],
-            )
-            for title, row in rows.items()
-            for metric in metrics
-        ]
-
-    yield Figure(
-        "figure4_saturation",
-        f"Accuracy, coverage and novelty against training size (Paper A, Figure 4).{band}",
-        panels(measured, _PAPER_METRICS, by_learner),
-    )
-    if config.metrics:
-        own = list(config.metrics)
-        shown = panels(measured, own, by_learner)
+def _figures(curves: Named, config: SaturationConfig) -> Iterator[Figure]:
+    yield figure4(curves, config)
+    if own := list(config.metrics or ()):
+        shown = _panels(curves, own, config, markets_together=True)
         yield Figure("own_metrics", "Your own metrics.", shown, columns=min(len(own), 3))
-    if networks := [curve for curve in measured if curve.learner.model.is_network]:
-        yield Figure(
-            "figure5_losses",
-            f"Each network under each of --losses (Paper A, Figure 5).{band}",
-            panels(networks, _PAPER_METRICS[:2], swap=False),
-            columns=2,
+    if networks := [(name, curve) for name, curve in curves if curve.learner.model.is_network]:
+        yield figure5(networks, config)
+
+
+def figure4(curves: Named, config: SaturationConfig) -> Figure:
+    caption = "Accuracy, coverage and novelty against training size (Paper A, Figure 4)."
+    panels = _panels(curves, _PAPER_METRICS, config, markets_together=True)
+    return Figure("figure4_saturation", f"{caption} {_bands(config)}", panels, lettered=True)
+
+
+def figure5(curves: Named, config: SaturationConfig) -> Figure:
+    caption = f"Each network under each loss (Paper A, Figure 5). {_bands(config)}"
+    panels = _panels(curves, _PAPER_METRICS[:2], config, markets_together=False)
+    return Figure("figure5_losses", caption, panels, columns=2, lettered=True)
+
+
+def _bands(config: SaturationConfig) -> str:
+    if config.repeats > 1:
+        return "Bands span the repeats."
+    return "Accuracy's band is a 95% interval, for the draw of validation sessions."
+
+
+def _panels(
+    curves: Named, metrics: Sequence[str], config: SaturationConfig, markets_together: bool
+) -> list[Curves]:
+    """A row for each market or, to lay several markets over one another, for each learner."""
+    by_learner = markets_together and len({market for market, _ in curves}) > 1
+    losses = {curve.learner.loss for _, curve in curves if curve.learner.model.is_network}
+    rows: dict[str, list[tuple[str, LearningCurve]]] = {}
+    for market, curve in curves:
+        learner, label = curve.learner, curve.learner.label
+        if len(losses) > 1 and learner.model.is_network:
+            label = f"{learner.model.name} ({learner.loss})"
+        title, label = (label, market) if by_learner else (market, label)
+        rows.setdefault(title, []).append((label, curve))
+    return [
+        Curves(
+            title,
+            _X_LABEL,
+            learning_curves.axis_label(metric, config.k),
+            [curve.series(metric, label) for label, curve in row],
         )
+        for title, row in rows.items()
+        for metric in metrics
+    ]
 
 
 STUDY = Study(
@@ -188,4 +212,5 @@ STUDY = Study(
     measure,
     analyse,
     present,
+    claims=paper_a.CLAIMS,
 )

@@ -225,6 +225,26 @@ class Comparison:
         order = np.argsort(-self.similarity[market], kind="stable")
         return [int(other) for other in order if other != market]
 
+    def sound_clusters(self) -> list[list[int]]:
+        """Of the markets that the sample can place. One cluster, if it shows no division.
+
+        Noise makes a small market unlike all others, and unlike itself too. So a market is placed
+        only if it is clearly more like itself than like each market outside its cluster.
+        """
+        own, reach = self.similarity.diagonal(), self.similarity - self.low
+        clear = own[:, None] - self.similarity > np.hypot(reach.diagonal()[:, None], reach)
+        placed = np.flatnonzero(np.isfinite(own))
+        while len(placed) > 1:
+            groups = [placed[group] for group in clusters(self.similarity[np.ix_(placed, placed)])]
+            unclear = [m for g in groups for m in g if not clear[m, np.setdiff1d(placed, g)].all()]
+            if not unclear:
+                return [group.tolist() for group in groups]
+            if len(unclear) == len(placed):
+                break
+            # The noisier half goes first, since the clusters of the rest may then change.
+            placed = np.setdiff1d(placed, [m for m in unclear if own[m] <= np.median(own[unclear])])
+        return [placed.tolist()] if len(placed) else []
+
 
 def clusters(similarity: np.ndarray) -> list[list[int]]:
     """Average linkage, cut where the mean silhouette is highest. Neighbours stand together."""

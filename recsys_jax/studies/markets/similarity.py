@@ -21,13 +21,13 @@ from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest, generator
 from recsys_jax.studies import session_inputs
+from recsys_jax.studies.claims import paper_a
 from recsys_jax.studies.markets import inputs, measures
 from recsys_jax.studies.markets.measures import (
     CENTROID_SESSIONS,
     LARGE_ENOUGH,
     Comparison,
     Measure,
-    clusters,
     compare_markets,
 )
 from recsys_jax.studies.study import Analysis, Inputs, Study
@@ -168,7 +168,7 @@ def _compared(
 
 class Clustered(NamedTuple):
     comparisons: list[Comparison]  # The first sets the clusters.
-    order: list[int]  # Of the markets, cluster by cluster.
+    order: list[int]  # Of the markets, cluster by cluster, and then those in none.
 
 
 def analyse(
@@ -178,13 +178,20 @@ def analyse(
     for (measure, _), outcome in outcomes.items():
         by_measure.setdefault(measure.name, (measure, []))[1].append(outcome)
     comparisons = [Comparison.of_repeats(*measured) for measured in by_measure.values()]
-    groups = clusters(comparisons[0].similarity)
-    order = list(itertools.chain.from_iterable(groups))
+    groups = comparisons[0].sound_clusters()
+    placed = list(itertools.chain.from_iterable(groups))
+    unplaced = [index for index in range(len(data.markets)) if index not in placed]
+    order = placed + unplaced
+    described = {data.markets[index]: sizes_of(data, data.markets[index]) for index in order}
     summary = {
         "data": data.summary(),
         "scale": config.scale,
-        "markets": [_described(data, data.markets[index]) for index in order],
+        "markets": [
+            {"market": market} | sizes | {"sampled": min(sizes["sessions"], CENTROID_SESSIONS)}
+            for market, sizes in described.items()
+        ],
         "clusters": [[data.markets[index] for index in group] for group in groups],
+        "unplaced": [data.markets[index] for index in unplaced],
         "clustered_by": comparisons[0].measure,
     }
     return Analysis(
@@ -205,14 +212,12 @@ def _results_table(markets: Sequence[str], comparisons: Sequence[Comparison]) ->
     return pa.table(columns)
 
 
-def _described(data: SessionData, market: str) -> dict[str, Any]:
+def sizes_of(data: SessionData, market: str) -> dict[str, Any]:
     counts, sessions = data.item_counts(market), len(data.sessions_in(market))
     return {
-        "market": market,
         "sessions": sessions,
         "items": int(np.count_nonzero(counts)),
         "mean_length": float(counts.sum() / sessions),
-        "sampled": min(sessions, measures.CENTROID_SESSIONS),
     }
 
 
@@ -222,13 +227,16 @@ def present(
     markets, (comparisons, order) = data.markets, analysis.findings
     return Presentation(
         title="How alike the markets are",
-        answer=list(_findings(markets, comparisons[0], analysis.summary["clusters"])),
+        answer=list(_findings(markets, comparisons[0], analysis.summary)),
         data=[data.summary()],
         tables=[
-            Table("The markets (Paper A, Table 1)", analysis.summary["markets"]),
+            Table("The markets (Paper A, Table 1)", analysis.summary["markets"], "table1"),
             *(_neighbours(markets, comparison, order) for comparison in comparisons),
         ],
-        figures=[*_heat_maps(markets, comparisons, order), _popularity(data, order)],
+        figures=[
+            *_heat_maps(data, comparisons, order),
+            popularity({markets[index]: data.item_counts(markets[index]) for index in order}),
+        ],
         notes=[
             *(measures.NOTES[comparison.measure] for comparison in comparisons),
             *_NOTES,
@@ -255,9 +263,12 @@ def _neighbours(markets: Sequence[str], comparison: Comparison, order: Sequence[
 
 
 def _findings(
-    markets: Sequence[str], lead: Comparison, groups: Sequence[Sequence[str]]
+    markets: Sequence[str], lead: Comparison, summary: Mapping[str, Any]
 ) -> Iterator[str]:
-    pairs = sorted(itertools.combinations(range(len(markets)), 2), key=lambda p: lead.similarity[p])
+    groups, unplaced = summary["clusters"], summary["unplaced"]
+    placed = [index for index, market in enumerate(markets) if market not in unplaced]
+    compared = placed if len(placed) > 1 else range(len(markets))
+    pairs = sorted(itertools.combinations(compared, 2), key=lambda pair: lead.similarity[pair])
     least, most = (
         f"{markets[a]} and {markets[b]} ({lead.similarity[a, b]:.2f})"
         for a, b in (pairs[0], pairs[-1])
@@ -270,13 +281,20 @@ def _findings(
         shown = "; ".join(map(listed, groups[:_MOST_CLUSTERS]))
         rest = " summary.json has the rest." * (len(groups) > _MOST_CLUSTERS)
         yield f"The markets fall in {len(groups)} clusters: {shown}.{rest}"
+    else:
+        yield "The sample does not divide the markets into clusters."
+    if unplaced:
+        yield (
+            f"The sample cannot place {listed(unplaced)}: each is not clearly more like itself "
+            "than like the markets of another cluster."
+        )
     yield "To learn whose data would help a market, run `transfer`: a source's size counts too."
 
 
 def _heat_maps(
-    markets: Sequence[str], comparisons: Sequence[Comparison], order: Sequence[int]
+    data: SessionData, comparisons: Sequence[Comparison], order: Sequence[int]
 ) -> Iterator[Figure]:
-    labels = [markets[index] for index in order]
+    labels, sizes = [data.markets[index] for index in order], np.bincount(data.market_of)[order]
     for comparison in comparisons:
         name, values = comparison.measure, comparison.similarity[np.ix_(order, order)]
         from_paper = name == measures.CENTROID
@@ -284,18 +302,26 @@ def _heat_maps(
             "figure6_similarity" if from_paper else f"similarity_by_{name}",
             f"The similarity of each row's market with each column's, by {name}"
             f"{' (Paper A, Figure 6)' * from_paper}, in the order of the clusters. The diagonal "
-            "compares two disjoint samples of one market.",
-            [HeatMap(f"Similarity by {name}", "Similarity", labels, values.tolist())],
+            "compares two disjoint samples of one market. Each row has its sessions in brackets.",
+            [
+                HeatMap(
+                    "Markets (sessions)",
+                    f"Similarity by {name}",
+                    labels,
+                    values.tolist(),
+                    sizes.tolist(),
+                )
+            ],
         )
 
 
-def _popularity(data: SessionData, order: Sequence[int]) -> Figure:
+def popularity(item_counts: Mapping[str, np.ndarray]) -> Figure:
+    """Of the markets with these names and counts."""
     series = []
-    largest = np.argsort(-np.bincount(data.market_of), kind="stable")[:_MOST_CURVES]
-    which = f" The {_MOST_CURVES} largest markets are shown." * (len(order) > _MOST_CURVES)
-    for market in (data.markets[index] for index in order if index in largest):
-        counts = data.item_counts(market)
-        counts = np.sort(counts[counts > 0])[::-1]
+    largest = sorted(item_counts, key=lambda market: -item_counts[market].sum())[:_MOST_CURVES]
+    which = f" The {_MOST_CURVES} largest markets are shown." * (len(item_counts) > _MOST_CURVES)
+    for market in (market for market in item_counts if market in largest):
+        counts = np.sort(item_counts[market][item_counts[market] > 0])[::-1]
         ranks = np.unique(np.geomspace(1, len(counts), _POINTS_A_CURVE).round().astype(int))
         popularity = counts[ranks - 1] / counts[0]
         series.append(Series(market, ranks.tolist(), popularity.tolist(), style="smooth"))
@@ -315,4 +341,5 @@ STUDY = Study(
     plan,
     analyse,
     present,
+    claims=paper_a.CLAIMS,
 )

@@ -1,5 +1,6 @@
 """Paper A, section 4.2: whether another market's data helps a market, and which market's."""
 
+from recsys_jax.studies.claims import paper_a
 from recsys_jax.studies.markets.transfer import attempts, config, gains, present
 from recsys_jax.studies.study import Study
 
@@ -11,4 +12,5 @@ STUDY = Study(
     attempts.measure,
     gains.analyse,
     present.present,
+    claims=paper_a.CLAIMS,
 )

@@ -16,11 +16,11 @@ from recsys_jax.nextitem.splits import Split, random_split
 from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
+from recsys_jax.studies.claims.paper_a import DISSIMILAR_BELOW, SIMILAR_ABOVE
 from recsys_jax.studies.markets import inputs, measures
 from recsys_jax.studies.markets.measures import CENTROID, FREQUENCY, OVERLAP
 from recsys_jax.studies.markets.transfer.config import TransferConfig, sources_of
 
-SIMILAR_ABOVE, DISSIMILAR_BELOW = 0.85, 0.65
 PREDICTED_GAIN, SIZE = "predicted_gain", "size"
 FOLDS = 10
 ENOUGH_PREDICTIONS = 50_000  # No further fold is scored after these.

@@ -4,10 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.studies import intervals, session_inputs
+from recsys_jax.studies.claims.paper_a import ROLES
 from recsys_jax.studies.fits import FitResult, Ranks
+from recsys_jax.studies.markets.measures import CENTROID
 from recsys_jax.studies.markets.transfer.attempts import Attempt, Results, Treatment
 from recsys_jax.studies.markets.transfer.choice import SourceChoice
 from recsys_jax.studies.markets.transfer.config import (
@@ -151,7 +154,18 @@ def analyse(config: TransferConfig, data: SessionData, results: Results) -> Anal
     rows = [_row(a, results[a], by_repeat[a.task.repeat]) for a in shown]
     ranks = [None if results[a].diverged else results[a].ranks() for a in shown]
     table = session_inputs.results_table(rows, COLUMNS, config)
-    return Analysis(table, summary, found, ranks=ranks)
+    return Analysis(table, summary, found, tested=_with_sources(table, shown), ranks=ranks)
+
+
+def _with_sources(table: pa.Table, attempts: Sequence[Attempt]) -> pa.Table:
+    """Adds each source's `role` in the paper's test, and its similarity by the paper's measure."""
+    roles, scores = [], []
+    for attempt in attempts:
+        choice, source = attempt.choice, attempt.treatment.source
+        roles.append(dict(zip(choice.pair, ROLES, strict=False)).get(source))
+        scores.append(choice.scores.get(CENTROID, {}).get(source))
+    table = table.append_column("role", pa.array(roles, pa.string()))
+    return table.append_column(CENTROID, pa.array(scores, pa.float64()))
 
 
 def _row(attempt: Attempt, result: FitResult, gains: Gains) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.report.wording import percent, with_interval
 from recsys_jax.studies import learning_curves
+from recsys_jax.studies.claims.paper_a import ROLES
 from recsys_jax.studies.markets import measures
 from recsys_jax.studies.markets.transfer.attempts import Attempt, Results, Treatment, name_of_all
 from recsys_jax.studies.markets.transfer.choice import PREDICTED_GAIN, SIZE, SourceChoice
@@ -23,7 +24,6 @@ from recsys_jax.studies.markets.transfer.gains import Gain, Gains, Transferred, 
 from recsys_jax.studies.study import Analysis
 
 _MOST_SOURCES = 6
-_ROLES = ("similar", "dissimilar")
 _NOTES = (
     "predicted_gain is what pooling the whole source adds to markov_last, cross-validated within "
     "the target's training sessions. size is the source's number of sessions.",
@@ -124,12 +124,11 @@ def _papers_test(choice: SourceChoice, model: str, gains: Gains, repeats: int) -
     ]
     if both:
         near, far = both[-1]
-        agrees = "as" if round(near.accuracy, 3) > round(far.accuracy, 3) else "which is not what"
         yield (
             f"In {choice.target}{' (first repeat)' * (repeats > 1)}, {model} reaches "
             f"{near.own_accuracy:.3f} from {near.sessions:,} of the market's own sessions. As many "
             f"from the more similar {similar} give {near.accuracy:.3f}, and from the less similar "
-            f"{dissimilar} {far.accuracy:.3f}, {agrees} the paper expects."
+            f"{dissimilar} {far.accuracy:.3f}."
         )
 
 
@@ -186,6 +185,7 @@ def _figures(
         * many,
         [_equal_sizes(config, repeats, model, results) for repeats, model in panels],
         columns,
+        lettered=True,
     )
     drawn = (_borrowing(config, repeats[0], model, gains) for repeats, model in panels)
     if with_curves := [panel for panel in drawn if any(len(s.x) > 1 for s in panel.series)]:
@@ -208,13 +208,11 @@ def _equal_sizes(
         shown = repeats[0].ranking[:_MOST_SOURCES]
         labels = [{source: f"{source} alone" for source in shown}] * len(repeats)
     else:
-        roles = [f"{role} source alone" for role in _ROLES]
+        roles = [f"{role} source alone" for role in ROLES]
         labels = [dict(zip(choice.pair, roles, strict=False)) for choice in repeats]
         if SOURCE_ONLY in config.strategies:
             names = (dict.fromkeys(one) for one in zip(*(c.pair for c in repeats), strict=False))
-            named = (
-                f"{role}: {' or '.join(one)}" for role, one in zip(_ROLES, names, strict=False)
-            )
+            named = (f"{role}: {' or '.join(one)}" for role, one in zip(ROLES, names, strict=False))
             title += f" ({'; '.join(named)})"
     points: dict[str, dict[int, list[float]]] = {}
     for attempt, result in results.items():
