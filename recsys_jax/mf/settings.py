@@ -66,6 +66,8 @@ _BYTES_A_RATING = 40
 _BYTES_A_RATING_AND_FOLD = {"cpu": 12, "portable": 24}
 # Restoring a checkpoint, or dropping lanes, holds the tables twice.
 _TABLE_COPIES = 2
+# The GPU's kernel reads one more copy, in a layout of its own, and writes another.
+_TABLE_COPIES_WITH_KERNEL = 3.25
 # Tables this large miss every cache, so on a CPU wider groups would save little time.
 _CPU_TABLE_BYTES = 3e9
 # Whole vectors. Any other number of lanes is slower than the next of these.
@@ -95,7 +97,8 @@ def footprint(
 
 def lane_groups(lanes: int, needs: Footprint, engine: str) -> list[int]:
     """How many lanes train together, group after group."""
-    room = (0.8 * devices.memory_bytes() - needs.ratings) / _TABLE_COPIES
+    copies = _TABLE_COPIES if engine == "cpu" else _TABLE_COPIES_WITH_KERNEL
+    room = (0.8 * devices.memory_bytes() - needs.ratings) / copies
     if engine == "cpu":
         fitting = min(room, _CPU_TABLE_BYTES) / needs.lane
         return _split(lanes, max(width for width in _CPU_WIDTHS if width <= max(fitting, 1)))

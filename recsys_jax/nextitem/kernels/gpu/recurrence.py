@@ -18,7 +18,7 @@ from recsys_jax import triton_calls
 CELLS = ("lstm_tanh", "lstm_sigmoid", "gru")
 MOST_UNITS = 128
 _HELD_UNITS = tl.constexpr(64)  # Up to here, the state's weights stay in registers.
-_CLEARED = 16  # Positions that one program clears, where they are padding.
+CLEARED = 16  # Positions that one program clears, where they are padding.
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -56,11 +56,11 @@ def _launch(
         [*places, weights, *arrays],
         [sessions, positions],
         [(positions, width * units) for width in widths],
-        grid=(sessions + triton.cdiv(positions, _CLEARED),),
+        grid=(sessions + triton.cdiv(positions, CLEARED),),
         CELL=cell,
         H=units,
         PADDED=padded,
-        CLEARED=_CLEARED,
+        CLEARED=CLEARED,
         num_warps=4 if padded <= _HELD_UNITS.value else 16,
     )
 

@@ -15,7 +15,7 @@ import triton.language as tl
 from recsys_jax import triton_calls
 
 MOST_FEATURES = 128
-TILE = 64  # Positions, and items, that are scored at once.
+TILE = 64  # The positions, or the items, that a program holds while it walks the others.
 _PARTS = 32  # Of the catalogue, at most. Each has its own sums, which bounds the memory.
 # Tensor cores have no float32. Three TF32 products together keep about 21 of its 24 bits.
 _PRODUCTS = {"float32": "tf32x3", "tensorfloat32": "tf32", "bfloat16": "bf16"}
@@ -79,14 +79,18 @@ summed_loss.defvjp(_loss_and_kept, _gradients)
 
 def _constants(width: int, precision: str) -> dict[str, Any]:
     padded = max(16, triton.next_power_of_2(width))  # The least that a product may have.
-    sizes = {"F": width, "PADDED": padded, "TILE": TILE, "num_warps": 4 if padded <= 64 else 8}
-    return sizes | {"PRODUCT": _PRODUCTS[precision]}
+    wide = padded > 64
+    # Wide rows, and the two halves of a float32, leave registers for fewer scores at once.
+    stride = TILE >> (wide + (precision == "float32"))
+    sizes = {"F": width, "PADDED": padded, "TILE": TILE, "STRIDE": stride}
+    return sizes | {"PRODUCT": _PRODUCTS[precision], "num_warps": 8 if wide else 4}
 
 
 @triton.jit
 def _sum_others(
     features, table, bias, targets, real, positions, items, span, tops, totals, pulls,
-    F: tl.constexpr, PADDED: tl.constexpr, TILE: tl.constexpr, PRODUCT: tl.constexpr,
+    F: tl.constexpr, PADDED: tl.constexpr, TILE: tl.constexpr, STRIDE: tl.constexpr,
+    PRODUCT: tl.constexpr,
 ):  # fmt: skip
     """For a tile of positions, over the items of one part but the target: the top score, the sum
     of `exp(score - top)`, and the sum of the items' rows with those weights.
@@ -100,8 +104,8 @@ def _sum_others(
         # A finite start, since minus infinity less itself is no number.
         top, total = tl.full([TILE], -1e30, tl.float32), tl.zeros([TILE], tl.float32)
         pull = tl.zeros([TILE, PADDED], tl.float32)
-        for first in range(part * span, tl.minimum(part * span + span, items), TILE):
-            item = first + tl.arange(0, TILE)
+        for first in range(part * span, tl.minimum(part * span + span, items), STRIDE):
+            item = first + tl.arange(0, STRIDE)
             rows = _rows(table + model * items * F, item, items, F, PADDED)
             biases = tl.load(bias + model * items + item, item < items, -float("inf"))
             scores = _product(own, tl.trans(rows), PRODUCT) + biases[None, :]
@@ -149,7 +153,8 @@ def _join_parts(
 @triton.jit
 def _item_gradients(
     features, table, bias, targets, real, log_totals, misses, positions, items, d_table, d_bias,
-    F: tl.constexpr, PADDED: tl.constexpr, TILE: tl.constexpr, PRODUCT: tl.constexpr,
+    F: tl.constexpr, PADDED: tl.constexpr, TILE: tl.constexpr, STRIDE: tl.constexpr,
+    PRODUCT: tl.constexpr,
 ):  # fmt: skip
     """For a tile of items, which it scores again at every position."""
     model, item = tl.program_id(0).to(tl.int64), tl.program_id(1) * TILE + tl.arange(0, TILE)
@@ -157,8 +162,8 @@ def _item_gradients(
     rows = _rows(table + model * items * F, item, items, F, PADDED)
     biases = tl.load(bias + model * items + item, item < items, -float("inf"))
     d_rows, d_biases = tl.zeros([TILE, PADDED], tl.float32), tl.zeros([TILE], tl.float32)
-    for first in range(0, count, TILE):
-        position = first + tl.arange(0, TILE)
+    for first in range(0, count, STRIDE):
+        position = first + tl.arange(0, STRIDE)
         at, counted = model * positions + position, position < count
         own = _rows(features + model * positions * F, position, count, F, PADDED)
         target, miss = tl.load(targets + at, counted, -1), tl.load(misses + at, counted, 0.0)
