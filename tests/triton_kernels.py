@@ -42,7 +42,8 @@ def running():
         launches.append((kernel.__name__, grid))
         return call(kernel, arguments, shapes, grid, constants)
 
-    stand_ins = {} if ON_CARD else {"PLATFORM": "cpu", "available": lambda: True}
+    card = {"PLATFORM": "cpu", "available": lambda: True, "compute_capability": lambda: 90}
+    stand_ins = {} if ON_CARD else card
     with mock.patch.multiple(triton_calls, _call=recorded, _verdicts={}, **stand_ins):
         yield launches
 
