@@ -23,7 +23,6 @@ from harness import run
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.errors import InputError
 from recsys_jax.readers.loading import load_ratings
-from recsys_jax.studies.ratings.factorize.plan import split_ratings
 
 _DATA = flags.DEFINE_list("data", ["data/ratings.csv"], "The files of ratings.")
 _SEED = flags.DEFINE_integer("seed", 0, "Decides the split and the fits.", lower_bound=0)
@@ -82,7 +81,7 @@ def _compare() -> None:
     names = "mean", "biases", "factorize", "seconds", "Surprise", "seconds", "Cornac", "seconds"
     print(f"{'':16}", *(f"{name:>9}" for name in names), " penalty  epochs")
     for source in _DATA.value:
-        training, test = split_ratings(load_ratings(source), _TEST_SHARE, _SEED.value)
+        training, test = load_ratings(source).split(_TEST_SHARE, _SEED.value)
         summary, seconds = _ours(source)
         cells = [f"{summary['test'][name]:9.4f}" for name in ("mean_rmse", "biases_rmse", "rmse")]
         cells.append(f"{seconds:9.1f}")

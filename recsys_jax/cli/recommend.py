@@ -7,12 +7,13 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from recsys_jax import devices
 from recsys_jax.cli.command import Command
+from recsys_jax.datasets import RATINGS
 from recsys_jax.datasets.vocabulary import UNKNOWN, Vocabulary
 from recsys_jax.errors import InputError, UnknownItemsWarning
 from recsys_jax.files import user_path
@@ -20,6 +21,8 @@ from recsys_jax.options import Options, option
 from recsys_jax.readers.cache import cache_folder
 from recsys_jax.readers.cart_files import CartFile, carts_in, read_carts
 from recsys_jax.readers.csv_output import write_csv
+from recsys_jax.readers.loading import opened
+from recsys_jax.readers.ratings import read_ratings
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.serving.loading import model_from
 from recsys_jax.serving.next_item_model import NextItemModel
@@ -36,9 +39,17 @@ class RecommendOptions(Options):
         "A file with one cart a line, written like --items, or a table such as cart_id,item_id, "
         "which is read like --data. The output gains a column `cart`: the line's number or the id.",
     )
-    user: str | None = option(None, "A user's id, for a model from `factorize`.")
+    user: str | None = option(
+        None, "For a model from `factorize`: a user's id, or all for every user."
+    )
     ratings: str | None = option(
         None, "A new user's ratings, for a model from `factorize`, as in film-3=5,film-8=2."
+    )
+    like: str | None = option(None, "For a model from `factorize`: list the items like this one.")
+    pairs: str | None = option(
+        None,
+        "For a model from `factorize`: a file of users and items, which is read like --data. "
+        "Prints the predicted rating of each row.",
     )
     k: int = option(4, "How many items to recommend.", at_least=1)
     exclude_cart: bool = option(False, "Leave out the items that are already in the cart.")
@@ -47,26 +58,37 @@ class RecommendOptions(Options):
         "Items never to recommend, such as those out of stock: ids between commas, or a file "
         "with an id on each line.",
     )
+    include: str | None = option(None, "The only items to recommend, written like --exclude.")
     names: bool = option(True, "Add a column `name`, if the training data had items' names.")
 
 
 def _run(options: RecommendOptions, reading: ReadOptions) -> None:
     if not options.model_dir:
         raise InputError("Name the model's folder with --model_dir.")
-    if [options.items, options.carts, options.user, options.ratings].count(None) != 3:
-        raise InputError("Give exactly one of --items, --carts, --user and --ratings.")
+    asked = options.items, options.carts, options.user, options.ratings, options.like, options.pairs
+    if asked.count(None) != len(asked) - 1:
+        raise InputError(
+            "Give exactly one of --items, --carts, --user, --ratings, --like and --pairs."
+        )
     saved = SavedModel.read(user_path(options.model_dir))
     devices.configure_process(cache_folder(), on_host=True)
     model = model_from(saved)
     if saved.config["simulated"]:
         print("Warning: this model was trained on simulated data.", file=sys.stderr)
     items = saved.vocabularies["items"]
-    exclude = _excluded(options, items, reading.encoding)
+    exclude, include = (
+        _listed_items(options.exclude or "", "--exclude", items, reading.encoding),
+        None,
+    )
+    if options.include is not None:
+        include = _listed_items(options.include, "--include", items, reading.encoding)
+        if not (known := {int(row) for row in items.encode(include)} - {UNKNOWN}):
+            raise InputError("The model knows none of the items in --include, so it can list none.")
+        if isinstance(model, NextItemModel):
+            exclude += [one for row, one in enumerate(items.ids.to_pylist()) if row not in known]
     if not isinstance(model, NextItemModel):
-        table = _for_user(model, dataclasses.replace(options, k=options.k + len(exclude)))
-        gone = np.isin(items.encode(table["item"].to_pylist()), items.encode(exclude))
-        table = table.filter(~gone).slice(0, options.k)
-        table = table.set_column(0, "rank", [np.arange(1, len(table) + 1)])
+        with _warnings_shown():
+            table = _from_ratings(model, options, reading, exclude=exclude, include=include)
     elif options.carts is not None:
         table = _for_file(model, items, options, reading, exclude)
     elif options.items is not None:
@@ -81,15 +103,42 @@ def _run(options: RecommendOptions, reading: ReadOptions) -> None:
     write_csv(table, sys.stdout.buffer)
 
 
-def _for_user(model: RatingModel, options: RecommendOptions) -> pa.Table:
+def _from_ratings(
+    model: RatingModel, options: RecommendOptions, reading: ReadOptions, **limits: Any
+) -> pa.Table:
+    if options.user == "all" and model.users.encode(["all"])[0] != UNKNOWN:
+        _warn(["One user's id is `all`, so this is their list. For everyone's, use Python."])
+    elif options.user == "all":
+        return model.recommend_many(None, options.k, **limits)
     if options.user is not None:
-        return model.recommend(options.user, options.k)
-    if options.ratings is None:
+        return model.recommend(options.user, options.k, **limits)
+    if options.like is not None:
+        return model.similar_items(options.like, options.k, **limits)
+    if options.ratings is not None:
+        given = [pair for _, pairs in carts_in(options.ratings) for pair in pairs]
+        ids_alone = model.only_ranks and not all("=" in pair for pair in given)
+        return model.recommend_new(given if ids_alone else _ratings(given), options.k, **limits)
+    if options.pairs is None:
         raise InputError(
-            "This model is from `factorize`, and takes --user or --ratings, not a cart."
+            "This model is from `factorize`, and takes --user or --ratings, --like or --pairs, not "
+            "a cart."
         )
+    if any(limits.values()):
+        raise InputError("--pairs predicts every row, so leave out --exclude and --include.")
+    reading = dataclasses.replace(reading, rating_column="none")
+    with opened(options.pairs, reading, RATINGS) as tables:
+        data = read_ratings(tables, keep_repeats=True)
+    _warn(data.warnings)
+    users, items = (
+        data.user_vocabulary.ids.take(data.users),
+        data.item_vocabulary.ids.take(data.items),
+    )
+    return pa.table({"user": users, "item": items, "score": model.predict(users, items)})
+
+
+def _ratings(pairs: Sequence[str]) -> dict[str, float]:
     ratings: dict[str, float] = {}
-    for pair in (pair for _, pairs in carts_in(options.ratings) for pair in pairs):
+    for pair in pairs:
         item, _, text = map(str.strip, pair.rpartition("="))
         try:
             rating = float(text if item else "")
@@ -97,8 +146,7 @@ def _for_user(model: RatingModel, options: RecommendOptions) -> pa.Table:
             raise InputError(f"--ratings takes ITEM=NUMBER between commas, not {pair!r}.") from None
         if ratings.setdefault(item, rating) is not rating:
             raise InputError(f"--ratings has {item!r} twice. Give each item one rating.")
-    with _warnings_shown():
-        return model.recommend_new(ratings, options.k)
+    return ratings
 
 
 def _for_file(
@@ -115,15 +163,14 @@ def _for_file(
     return table.set_column(0, "cart", found.names.take(table["cart"]))
 
 
-def _excluded(options: RecommendOptions, items: Vocabulary, encoding: str) -> list[str]:
-    text = options.exclude or ""
+def _listed_items(text: str, flag: str, items: Vocabulary, encoding: str) -> list[str]:
     if os.path.isfile(path := user_path(text)) and items.encode([text])[0] == UNKNOWN:  # noqa: PTH113
         try:
             text = path.read_text(encoding).removeprefix("\ufeff")
         except UnicodeError as error:
             raise InputError(f"Cannot read {path} as text ({error}). Set --encoding.") from None
     elif re.search(r"\.(txt|csv|tsv)$", text) and items.encode([text])[0] == UNKNOWN:
-        raise InputError(f"There is no file {path}. Check --exclude.")
+        raise InputError(f"There is no file {path}. Check {flag}.")
     return [one for _, ids in carts_in(text) for one in ids]
 
 

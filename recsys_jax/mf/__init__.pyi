@@ -7,6 +7,7 @@ from .methods import Rule as Rule
 from .model import Factors as Factors
 from .model import init as init
 from .model import predict as predict
+from .ranking import decompose as decompose
 from .ratings import Ratings as Ratings
 from .rules import DAMPED as DAMPED
 from .rules import DSSA as DSSA

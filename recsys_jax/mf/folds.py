@@ -109,18 +109,22 @@ class Folds:
         return column if self.whole else np.delete(column, slice(fold, None, self.parts))
 
 
-def check_ratings(data: RatingData, parts: int) -> None:
-    """Refuses data that cannot be cut into `parts` or mapped onto [1, 5]."""
+def check_ratings(data: RatingData, parts: int, to_predict: bool = True) -> None:
+    """Refuses data that cannot be cut into `parts` or, `to_predict` it, mapped onto [1, 5]."""
     if len(data) < parts:
         raise InputError(
             f"{data.name} has {len(data):,} ratings, too few to cut into {parts} parts. "
             f"Give at least {parts}."
         )
-    if data.ratings.min() == data.ratings.max():
+    if to_predict and data.ratings.min() == data.ratings.max():
         raise InputError(
             f"Every rating in {data.name} is {data.ratings[0]:g}, so there is nothing to predict. "
             "Name the column that holds the ratings with --rating_column."
         )
+
+
+def shuffle(size: int, seed: int) -> np.ndarray:
+    return generator("rating order", seed).permutation(size)
 
 
 def make_folds(data: RatingData, parts: int, seed: int, count: int | None = None) -> Folds:
@@ -128,9 +132,8 @@ def make_folds(data: RatingData, parts: int, seed: int, count: int | None = None
     check_ratings(data, parts)
     scale = Scale.of(data.ratings)
     ratings = Triples(data.users, data.items, scale.to_standard(data.ratings))
-    order = generator("rating order", seed).permutation(len(data))
     return Folds(
-        shuffled=ratings.take(order),
+        shuffled=ratings.take(shuffle(len(data), seed)),
         parts=parts,
         count=count or parts,
         user_count=len(data.user_vocabulary),

@@ -40,7 +40,7 @@ class Factors(NamedTuple):
     state: Any = ()
 
 
-class Learner(NamedTuple):
+class WeightState(NamedTuple):
     """Weights, and what the rule remembers of them: a pytree of arrays of their shape."""
 
     weight: Any
@@ -50,8 +50,8 @@ class Learner(NamedTuple):
 class Side(NamedTuple):
     """All users, all items, or one of them."""
 
-    factors: Learner
-    bias: Learner | None
+    factors: WeightState
+    bias: WeightState | None
 
 
 class Shared(NamedTuple):
@@ -125,7 +125,7 @@ def sides(factors: Factors, rule: Rule) -> tuple[Side, Side]:
     if jax.tree.structure(states[0]) != jax.tree.structure(first):
         raise ValueError("These factors were made for another rule. Give `init` the same `rule`.")
     users, items, user_biases, item_biases = (
-        None if weight is None else Learner(weight, state)
+        None if weight is None else WeightState(weight, state)
         for weight, state in zip(factors[:4], states, strict=True)
     )
     return Side(users, user_biases), Side(items, item_biases)  # type: ignore[arg-type]
@@ -133,8 +133,8 @@ def sides(factors: Factors, rule: Rule) -> tuple[Side, Side]:
 
 def joined(users: Side, items: Side) -> Factors:
     """Undoes `sides`."""
-    learners = users.factors, items.factors, users.bias, items.bias
-    weights, states = zip(*(one or (None, ()) for one in learners), strict=True)
+    all_four = users.factors, items.factors, users.bias, items.bias
+    weights, states = zip(*(one or (None, ()) for one in all_four), strict=True)
     return Factors._make([*weights, states if jax.tree.leaves(states) else ()])
 
 
@@ -192,7 +192,7 @@ def update_rows(
     """Both rows after their rating, each from the old value of the other."""
 
     def moved(own: Side, partner: Side, total: jax.Array, bias_penalty: jax.Array) -> Side:
-        def learned(one: Learner, other: Learner, penalty: jax.Array) -> Learner:
+        def learned(one: WeightState, other: WeightState, penalty: jax.Array) -> WeightState:
             return _learned(
                 rule, one.state, Step(rate, penalty, shared.error, one.weight, *other, total)
             )
@@ -207,7 +207,7 @@ def update_rows(
     )
 
 
-def _learned(rule: Rule, state: Any, step: Step) -> Learner:
+def _learned(rule: Rule, state: Any, step: Step) -> WeightState:
     """The gradient is that of (error^2 + penalty * weight^2) / 2."""
     gradient = -(step.error * step.partner - step.penalty * step.weight)
     answer = _weight_by_weight(rule, rule.update, gradient, state, step)
@@ -219,11 +219,11 @@ def _learned(rule: Rule, state: Any, step: Step) -> Learner:
             "the one that it was given."
         )
     change, state = jax.tree.map(lambda new, old: new.astype(old.dtype), answer, (gradient, state))
-    return Learner(step.weight + change, state)
+    return WeightState(step.weight + change, state)
 
 
 def end_epoch(rule: Rule, side: Side) -> Side:
-    def ended(one: Learner) -> Learner:
+    def ended(one: WeightState) -> WeightState:
         return one._replace(state=_weight_by_weight(rule, lambda _, s: rule.end_epoch(s), *one))  # type: ignore[misc]
 
     return Side(ended(side.factors), side.bias and ended(side.bias)) if rule.end_epoch else side
@@ -249,18 +249,18 @@ def _over_factors(term: Callable, *rows: Any) -> jax.Array:
     return add_up(term(*jax.tree.map(lambda a, k=k: a[k], rows)) for k in factors)
 
 
-def _one(rule: Rule, bias: Learner) -> Learner:
+def _one(rule: Rule, bias: WeightState) -> WeightState:
     return _fresh(rule, jnp.ones_like(bias.weight))
 
 
-def _fresh(rule: Rule, weight: jax.Array) -> Learner:
+def _fresh(rule: Rule, weight: jax.Array) -> WeightState:
     def spread(leaf: Any) -> jax.Array:
         dtype = weight.dtype if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None
         return jnp.broadcast_to(jnp.asarray(leaf, dtype), weight.shape)
 
     if any(leaf.shape for leaf in jax.tree.leaves(jax.eval_shape(rule.init, 0.0))):
         raise ValueError("A rule's `init` is for one weight, and returns only scalars.")
-    return Learner(weight, jax.tree.map(spread, _weight_by_weight(rule, rule.init, weight)))
+    return WeightState(weight, jax.tree.map(spread, _weight_by_weight(rule, rule.init, weight)))
 
 
 def _weight_by_weight(rule: Rule, function: Callable, *arguments: Any) -> Any:

@@ -17,7 +17,7 @@ REPEATED = "rated again later"
 _FEWEST_RATINGS, _STRAY_SHARE = 20, 0.01
 
 
-def read_ratings(tables: Tables) -> RatingData:
+def read_ratings(tables: Tables, keep_repeats: bool = False) -> RatingData:
     name, label, account = tables.name, tables.label, tables.account
     conditions = [Condition.parse(text) for text in tables.options.keep]
     # What a date means is known only at the end of the file.
@@ -46,7 +46,7 @@ def read_ratings(tables: Tables) -> RatingData:
     _require_some(int(np.count_nonzero(kept)), tables)
     _check_scale(ratings if kept.all() else ratings[kept], tables)
     renumber = not kept.all()
-    if len(earlier := _superseded(users, items, ratings, kept, times, tables)):
+    if not keep_repeats and len(earlier := _superseded(users, items, ratings, kept, times, tables)):
         kept[earlier] = False
         account.drop(REPEATED, len(earlier))
         account.warnings.append(

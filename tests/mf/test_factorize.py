@@ -5,18 +5,18 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from mf.reference import small_data
 
 import recsys_jax as rj
 from recsys_jax.mf.folds import make_folds
-from recsys_jax.serving.rating_model import RatingModel
-from recsys_jax.studies.ratings.factorize.plan import candidates, split_ratings
+from recsys_jax.studies.ratings.factorize.plan import candidates
 
 ROOT = Path(__file__).parents[2]
 # One shape, so that the tests share compilations.
 DATA = small_data(users=150, items=60, ratings=5000, taste=0.9, rank=2, noise=0.3, user_effect=0.4)
-TRAINING, TEST = split_ratings(DATA, 0.2, seed=0)
+TRAINING, TEST = DATA.split(0.2, seed=0)
 
 
 def fit(data=TRAINING, **settings):
@@ -55,17 +55,28 @@ def test_the_test_ratings_score_the_saved_model_and_have_no_say_in_it():
 
 def test_a_test_file_counts_unknown_users_and_items_and_warns_of_leaks(tmp_path):
     seen = [column[0] for column in ids(TRAINING)]
-    more = [("new", "item_0", 1), ("user_0", "new", 5), ("new", "new", 9), (*seen, 3)]
+    more = [("new", "item_0", 1), ("user_0", "new", 5), ("new", "new", 5.5), (*seen, 3)]
     result = fit(test_data=write_csv(tmp_path / "test.csv", TEST, *more))
     users, items, ratings = zip(*zip(*ids(TEST), TEST.ratings, strict=True), *more, strict=True)
     test, model = result.summary["test"], result.model
-    assert test["rmse"] == pytest.approx(rmse(model.predict(users, items), ratings))
+    with pytest.warns(rj.UnknownItemsWarning, match="new"):
+        assert test["rmse"] == pytest.approx(rmse(model.predict(users, items), ratings))
+        predicted = model.predict(users[-4:-1], items[-4:-1])
     counts = [test[name] for name in ("ratings", "unknown", "also_in_training", "off_scale")]
     assert counts == [1004, 3, 1, 1]
     assert "flatters" in str(result.summary["warnings"])
     (item,), (user,) = model.items.encode(["item_0"]), model.users.encode(["user_0"])
     expected = model.mean + np.array([model.item_biases[item], model.user_biases[user], 0])
-    assert model.predict(users[-4:-1], items[-4:-1]) == pytest.approx(expected)
+    assert predicted == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["loaded", "arrow", "pandas"])
+def test_the_test_data_is_of_any_kind_that_the_data_is(kind):
+    table = pa.table(dict(zip(("user", "item", "rating"), (*ids(TEST), TEST.ratings), strict=True)))
+    if kind == "pandas":
+        table = pytest.importorskip("pandas").DataFrame(table.to_pydict())
+    found = fit(test_data=TEST if kind == "loaded" else table).summary["test"]
+    assert found == pytest.approx(scored().summary["test"])
 
 
 def test_the_best_lane_is_refitted_on_the_tenth_too():
@@ -97,7 +108,7 @@ def test_what_the_user_gives_is_not_searched(given, penalties, rates):
 
 def test_without_biases_and_search_the_fit_is_that_of_version_1():
     stored = rj.load_model(ROOT / "tests/stored/v1/ratings")
-    config = rj.FactorizeConfig(**stored.settings, biases=False, search=False)
+    config = rj.FactorizeConfig(**stored.settings, biases=False, search=False, ranking=False)
     model = rj.factorize(config, ROOT / "data/ratings.csv").model
     np.testing.assert_allclose(model.user_factors, stored.user_factors, atol=1e-5)
     assert model.user_biases is stored.user_biases is None
@@ -111,15 +122,19 @@ def test_where_factors_add_nothing_the_model_is_the_biases_alone():
     assert (summary["best_epoch"], "only biases" in str(summary["warnings"])) == (0, True)
     data = small_data(users=300, items=200, ratings=20_000)
     coins = dataclasses.replace(data, ratings=rng.integers(2, size=len(data)).astype("f4"))
-    warnings = fit(coins, search=False).summary["warnings"]
+    warnings = fit(coins, search=False, ranking=False).summary["warnings"]
     assert "no better than the mean" in str(warnings)
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"method": "fixed", "alpha": 9, "search": False}, "diverged, so there is no model"),
+        (
+            {"method": "fixed", "alpha": 9, "search": False, "ranking": False},
+            "diverged, so there is no model",
+        ),
         ({"test_share": 0.2, "test_data": "other.csv"}, "not both"),
+        ({"test_data": pa.table({"user": ["a"], "item": ["b"]})}, "no ratings, or only ones"),
         ({"test_share": 1e-9}, "no test ratings"),
         ({"test_share": 0.9999}, "too few"),
     ],
@@ -130,7 +145,7 @@ def test_what_cannot_give_a_model_is_refused(settings, message):
 
 
 def test_a_single_item_gives_a_model_with_nothing_to_recommend():
-    model = fit(small_data(items=1, ratings=10), factors=1).model
+    model = fit(small_data(items=1, ratings=10), factors=1, search=False, biases=False).model
     assert model.item_factors.shape == (1, 1)
     assert model.recommend(model.users.decode([0])[0], 3).num_rows == 0
 
@@ -180,7 +195,6 @@ def test_a_saved_model_recommends_unrated_items_on_the_original_scale(cli, tmp_p
     unrated = set(items) - {i for u, i in zip(users, items, strict=True) if u == "user_3"}
     everything = model.recommend("user_3", 1000).to_pydict()
     assert sorted(everything["item"]) == sorted(unrated)
-    assert everything["score"] == sorted(everything["score"], reverse=True)
     expected = model.predict(["user_3"] * len(unrated), everything["item"])
     assert everything["score"] == pytest.approx(expected, abs=1e-5)
     assert model.recommend("user_3", 2)["item"].to_pylist() == everything["item"][:2]
@@ -190,14 +204,16 @@ def test_a_saved_model_recommends_unrated_items_on_the_original_scale(cli, tmp_p
     assert (status, "no user 'nobody'" in errors) == (2, True)
 
 
-def test_scores_are_clipped_but_ranked_unclipped_and_popularity_breaks_ties():
-    data = small_data(users=100)
+def test_without_a_ranker_scores_rank_unclipped_and_popularity_breaks_ties():
+    data = TRAINING
     items = np.arange(len(data.item_vocabulary), dtype=np.float32)[:, None] + 10
     users = np.ones((len(data.user_vocabulary), 1), np.float32)
     users[1] = 0
-    model = RatingModel.of(data, users, items, 3.0, {})
+    plain = {"user_biases": None, "item_biases": None, "ranker": None, "mean": 3.0}
+    model = dataclasses.replace(scored().model, user_factors=users, item_factors=items, **plain)
     keen, blank = (model.recommend(f"user_{user}", 5).to_pydict() for user in (0, 1))
     assert (keen["score"], blank["score"]) == ([5] * 5, [3] * 5)
     assert (np.diff(model.items.encode(keen["item"])) < 0).all()
     assert (np.diff(np.bincount(data.items)[model.items.encode(blank["item"])]) <= 0).all()
-    assert model.predict(["nobody", "user_0"], ["item_0", "nothing"]).tolist() == [3, 3]
+    with pytest.warns(rj.UnknownItemsWarning):
+        assert model.predict(["nobody", "user_0"], ["item_0", "nothing"]).tolist() == [3, 3]

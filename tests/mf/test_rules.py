@@ -9,7 +9,7 @@ from mf.reference import ENGINES, LAMBDA, small_folds
 from recsys_jax import mf
 from recsys_jax.mf import model, rules
 from recsys_jax.mf.methods import Step
-from recsys_jax.mf.model import Learner
+from recsys_jax.mf.model import WeightState
 
 TRIPLES = small_folds().training(0)
 
@@ -27,7 +27,7 @@ class RuleTest(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True)
     def test_sgd_steps_down_the_gradient_from_the_old_rows(self):
         p, q = draws(2)
-        rows = [model.Side(Learner(row, ()), None) for row in (p, q)]
+        rows = [model.Side(WeightState(row, ()), None) for row in (p, q)]
 
         @self.variant
         def update(user, item):
@@ -45,7 +45,7 @@ class RuleTest(chex.TestCase):
     @chex.variants(with_jit=True, without_jit=True)
     def test_the_hessian_vector_product_of_smd_matches_autodiff(self):
         p, q, v_p, v_q = draws(4)
-        user, item = Learner(p, rules.SmdState(1, v_p)), Learner(q, rules.SmdState(1, v_q))
+        user, item = WeightState(p, rules.SmdState(1, v_p)), WeightState(q, rules.SmdState(1, v_q))
         shared, total = (0.01, LAMBDA, 0.7 - p @ q), rules.SMD.term(user, item).sum()
         product = self.variant(rules.hessian_times_trace)
         _, expected = jax.jvp(lambda rows: jax.grad(loss)(rows, 0.7), [(p, q)], [(v_p, v_q)])

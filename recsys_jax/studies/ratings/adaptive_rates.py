@@ -14,8 +14,7 @@ from recsys_jax.mf.settings import METHODS, PredictionOptions
 from recsys_jax.options import option
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Curves, Presentation, Table
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies.ratings.sets import (
     RatingSet,

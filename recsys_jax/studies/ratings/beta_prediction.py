@@ -11,8 +11,7 @@ from recsys_jax.mf.curves import DIVERGED, mean_interval
 from recsys_jax.mf.settings import PredictionOptions
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Curves, Presentation, Table
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies.ratings.sets import RatingSet, data_summary, prepare_sets, warn_of_data
 from recsys_jax.studies.ratings.sweeps import (

@@ -12,8 +12,7 @@ from recsys_jax.mf.settings import PAPER_BETAS, SweepOptions
 from recsys_jax.options import changed_in, option
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Curves, Presentation, Series, Table
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies.claims import paper_b
 from recsys_jax.studies.ratings.sets import (

@@ -15,8 +15,7 @@ from recsys_jax.mf.settings import FactorOptions, Footprint, SweepOptions, footp
 from recsys_jax.monitor import Monitor
 from recsys_jax.readers.loading import load_ratings
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
 from recsys_jax.studies.study import Inputs

@@ -19,8 +19,7 @@ from recsys_jax.mf.curves import (
 )
 from recsys_jax.mf.settings import PredictionOptions, SweepOptions
 from recsys_jax.report.result import Curves, Figure, Series
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies.ratings.sets import AnyMethod, RatingSet, curves_by_beta, lanes_cell
 

@@ -13,15 +13,16 @@ from recsys_jax.datasets.simulated_ratings import default_rating_set
 from recsys_jax.errors import InputError
 from recsys_jax.mf import biases
 from recsys_jax.mf.curves import SHIPPED_LINE, TARGET_MARGIN, Curve, curves
-from recsys_jax.mf.folds import HIGHEST, LOWEST, Folds, check_ratings, make_folds
+from recsys_jax.mf.folds import HIGHEST, LOWEST, Folds, check_ratings, make_folds, shuffle
+from recsys_jax.mf.lists import graded, lowest_liked
+from recsys_jax.mf.ratings import Triples
 from recsys_jax.mf.settings import METHODS, PAPER_REDUCTION, FactorOptions, Lane, TrainingOptions
-from recsys_jax.monitor import Monitor
+from recsys_jax.monitor import Monitor, prefixed
 from recsys_jax.options import option, settings_of
 from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.runs.cell import Cell
-from recsys_jax.runs.cell_store import Outcome
+from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
-from recsys_jax.seeds import digest, generator
+from recsys_jax.seeds import digest
 from recsys_jax.studies.ratings.sets import (
     RatingSet,
     bytes_needed,
@@ -34,6 +35,11 @@ from recsys_jax.studies.study import Inputs
 PARTS = 10
 # Once the penalty is searched, more factors cost time and hardly ever accuracy.
 _FACTORS_IN_A_SEARCH = 32
+PENALTIES = (0.025, 0.045, 0.07, 0.11, 0.2)
+_PACES = (0.5, 1.0, 2.0)
+_PATIENCE = 8
+# At a fixed rate, small factors take about this sum of rates to grow, and RMSE waits for them.
+_RATES_TO_GROW = 0.3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,7 +66,12 @@ class FactorizeConfig(TrainingOptions):
         above=0,
         at_most=10,
     )
-    test_data: str | None = option(None, "A file of ratings on which to score the finished model.")
+    ranking: bool = option(
+        True, "Fit factors for ranking too. With --noranking, lists go by predicted rating."
+    )
+    test_data: Any = option(  # noqa: RUF009
+        None, "Ratings on which to score the finished model, read like --data."
+    )
     test_share: float | None = option(
         None, "The share of --data to keep from the model, and score it on.", above=0, below=1
     )
@@ -90,6 +101,11 @@ class RatingSplit(NamedTuple):
     test: RatingData | None
 
 
+def predicts(data: RatingData) -> bool:
+    """Ratings that are all equal say only who rated what, and give a model that only ranks."""
+    return bool(data.ratings.min() < data.ratings.max())
+
+
 def prepare(
     config: FactorizeConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> Inputs[FactorizeConfig, RatingSplit]:
@@ -98,39 +114,26 @@ def prepare(
     given = read_set(sources[0], reading) if sources else default_rating_set(config.seed)
     training, test = given, None
     if config.test_share is not None:
-        training, test = split_ratings(given, config.test_share, config.seed)
+        training, test = given.split(config.test_share, config.seed)
     elif config.test_data is not None:
         test = read_set(config.test_data, reading)
     if test is not None and not len(test):
         raise InputError("There are no test ratings. Raise --test_share, or check --test_data.")
-    check_ratings(training, PARTS)
+    check_ratings(training, PARTS, to_predict=not config.ranking)
     rated, options = RatingSet(training), config.options()
-    rated.require_memory(options, 1, config.method)
+    if predicts(training):
+        rated.require_memory(options, 1, config.method)
+        if config.test_data is not None and test and (test.ratings == 1).all():
+            raise InputError(
+                "--test_data has no ratings, or only ones, while --data has ratings. Give it "
+                "ratings too, or rank without them: --rating_column=none."
+            )
     if not config.search:
         filled: Any = {k: getattr(options, k) for k in ("factors", "regularization", "alpha")}
         config = dataclasses.replace(config, **filled)
     fingerprint = rated.fingerprint
     fingerprint = fingerprint if test is None else digest(fingerprint, test.fingerprint())
     return Inputs(config, RatingSplit(given, rated, test), fingerprint, rated.name)
-
-
-def split_ratings(data: RatingData, share: float, seed: int) -> tuple[RatingData, RatingData]:
-    """The training and the test ratings, drawn at random. Both keep the whole vocabularies."""
-    tested = generator("test ratings", seed).permutation(len(data)) < round(share * len(data))
-
-    def part(kept: np.ndarray) -> RatingData:
-        return dataclasses.replace(
-            data, users=data.users[kept], items=data.items[kept], ratings=data.ratings[kept]
-        )
-
-    return part(~tested), part(tested)
-
-
-PENALTIES = (0.025, 0.045, 0.07, 0.11, 0.2)
-_PACES = (0.5, 1.0, 2.0)
-_PATIENCE = 8
-# At a fixed rate, small factors take about this sum of rates to grow, and RMSE waits for them.
-_RATES_TO_GROW = 0.3
 
 
 class ChosenLane(NamedTuple):
@@ -142,11 +145,14 @@ class ChosenLane(NamedTuple):
 def plan(config: FactorizeConfig, split: RatingSplit, run: Run) -> dict[str, Cell]:
     rated, options, lanes = split.training, config.options(), candidates(config)
     warn_of_data([rated], run)
+    cells = {"ranking": _ranking_cell(rated, config.seed)} if config.ranking else {}
+    if not predicts(rated.data):
+        return cells
     patience = _PATIENCE
     if config.method != "auto":
         patience = max(patience, math.ceil(_RATES_TO_GROW / lanes[-1].alpha))
     keep = None if config.refits else "best"
-    cells = {
+    cells |= {
         "search": _fit_cell(
             rated, config, options, lanes, keep, patience if config.search else None
         ),
@@ -239,7 +245,27 @@ def _baselines_cell(rated: RatingSet, seed: int) -> Cell:
         }
 
     named = {"ratings": rated.fingerprint, "seed": seed, "method": "baselines"}
-    return Cell(named, compute, cost=len(rated.data) * 10)
+    return Cell(named, compute, cost=len(rated.data) * 10, on_host=True)
+
+
+def _ranking_cell(rated: RatingSet, seed: int) -> Cell:
+    """Its outcome is a `ranking.Ranked`, which is tuned on the same tenth as the search."""
+    data, rows = rated.data, (len(rated.data.user_vocabulary), len(rated.data.item_vocabulary))
+
+    def compute(monitor: Monitor) -> Outcome:
+        from recsys_jax.mf import ranking
+
+        grades = graded(data.ratings, lowest_liked(data.ratings))
+        held_out = np.zeros(len(data), bool)
+        held_out[shuffle(len(data), seed)[::PARTS]] = True
+        found = ranking.fit(Triples(data.users, data.items, grades), held_out, *rows, seed)
+        ranker = prefixed("ranker/", found.ranker._asdict())
+        return {**ranker, "personal": found.personal, "recalls": found.recalls}
+
+    named = {"ratings": rated.fingerprint, "seed": seed, "method": "ranking"}
+    return Cell(
+        named, compute, cost=len(data) * 100, memory=3e8 + 200 * len(data) + 500 * sum(rows)
+    )
 
 
 def _folds(rated: RatingSet, seed: int) -> Folds:

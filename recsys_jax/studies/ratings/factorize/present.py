@@ -1,3 +1,6 @@
+"""What `factorize` says of its model."""
+
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,8 +20,66 @@ from recsys_jax.studies.study import Analysis
 
 
 def present(
-    config: FactorizeConfig, split: RatingSplit, analysis: Analysis[ChosenLane]
+    config: FactorizeConfig, split: RatingSplit, analysis: Analysis[ChosenLane | None]
 ) -> Presentation:
+    summary, test = analysis.summary, analysis.summary.get("test")
+    if analysis.findings:
+        shown = _of_ratings(config, split, analysis)
+    else:
+        answer = "The data has no ratings, or only equal ones, so the model only ranks."
+        shown = Presentation("A model that ranks", [answer], [summary["data"]], [])
+    scored = {"the tenth": summary.get("ranking"), "test": test}
+    scored = {name: found for name, found in scored.items() if found and found["recall_users"]}
+    rows = [
+        {
+            "ratings": name,
+            "model": f"{found['recall']:.4f}",
+            "the most rated": f"{found['most_rated_recall']:.4f}",
+            "users": found["recall_users"],
+        }
+        for name, found in scored.items()
+    ]
+    liked = f" that they rated {summary['liked_from']:g} or more" * bool(analysis.findings)
+    sentences = [
+        f"On {name}, the lists have a recall at 10 of {found['recall']:.3f}, against "
+        f"{found['most_rated_recall']:.3f} for the most rated items."
+        for name, found in zip(
+            ("the test ratings", "the tenth"),
+            (scored.get("test"), scored.get("the tenth")),
+            strict=True,
+        )
+        if found
+    ]
+    note = (
+        f"Recall at 10 is the share of a user's held-out items{liked} which are among their first "
+        "ten, as a mean over users."
+    )
+    return dataclasses.replace(
+        shown,
+        answer=[*shown.answer, *sentences[:1]],
+        tables=[*[Table("Recall at 10", rows)] * bool(rows), *shown.tables],
+        notes=[*shown.notes, note],
+        warnings=[
+            *shown.warnings,
+            *_list_warnings(summary),
+            *(_test_warnings(split, test) if test else ()),
+        ],
+    )
+
+
+def _list_warnings(summary: Mapping[str, Any]) -> Iterator[str]:
+    ranking, test = summary.get("ranking"), summary.get("test")
+    if ranking and not ranking["personal"]:
+        yield (
+            "On the tenth, personal lists did not clearly beat the most rated items, so every user "
+            "is recommended those. It needs more ratings for each user and item."
+        )
+    elif test and test["recall_users"] and test["recall"] < test["most_rated_recall"]:
+        cure = "Are they like the training ratings?" if ranking else "Leave out --noranking."
+        yield f"On the test ratings, the lists are worse than the most rated items. {cure}"
+
+
+def _of_ratings(config: FactorizeConfig, split: RatingSplit, analysis: Analysis) -> Presentation:
     summary, choice, scale = analysis.summary, analysis.findings, analysis.model.scale
     curve, test = choice.curves[choice.lane], summary.get("test")
     on_tenth = [
@@ -50,7 +111,7 @@ def present(
         tables=tables,
         figures=[Figure("rmse_by_epoch", caption, [panel])],
         notes=notes,
-        warnings=[*_fit_warnings(config, analysis), *(_test_warnings(split, test) if test else ())],
+        warnings=list(_fit_warnings(config, analysis)),
     )
 
 
@@ -87,13 +148,13 @@ def _fit_warnings(config: FactorizeConfig, analysis: Analysis[ChosenLane]) -> It
     curve, gain = choice.curves[choice.lane], summary["rmse_of_biases"] - summary["rmse"]
     if summary["rmse"] > summary["rmse_of_mean"] - TARGET_MARGIN:
         yield (
-            "The model predicts no better than the mean rating, so its recommendations are close "
-            "to random. It needs more ratings for each user and item."
+            "The model predicts ratings no better than the mean rating. It needs more "
+            "ratings for each user and item."
         )
     elif not choice.epochs:
         yield (
-            "Factors add nothing to the biases on these ratings, so the model has only biases, and "
-            "ranks the items alike for every user. It needs more ratings for each user and item."
+            "Factors add nothing to the biases on these ratings, so its predictions have only "
+            "biases. It needs more ratings for each user and item."
         )
     elif gain < -TARGET_MARGIN:
         yield "Biases alone predict better than this model. Leave out --nobiases and --nosearch."
@@ -108,8 +169,8 @@ def _fit_warnings(config: FactorizeConfig, analysis: Analysis[ChosenLane]) -> It
         yield f"The lowest penalty did best. Try --regularization={PENALTIES[0] / 2:g} too."
     if not config.refits and (untrained := np.count_nonzero(~model.user_factors.any(axis=1))):
         yield (
-            f"{untrained:,} of {len(model.users):,} users have all their ratings set aside. They "
-            "are recommended the most rated items, at the mean rating."
+            f"{untrained:,} of {len(model.users):,} users have all their ratings set aside. Their "
+            "predicted ratings are the mean."
         )
 
 
@@ -120,9 +181,9 @@ def _test_warnings(split: RatingSplit, test: Mapping[str, Any]) -> Iterator[str]
     if test["also_in_training"]:
         yield (
             f"{test['also_in_training']:,} {of_all} have a user-item pair that was trained on too, "
-            "which flatters the test RMSE."
+            "which flatters the test RMSE and lowers recall."
         )
     if test["unknown"] > test["ratings"] / 2:
         yield f"{test['unknown']:,} {of_all} have an unknown user or item. Do the ids match?"
-    if test["off_scale"]:
+    if test.get("off_scale"):
         yield f"{test['off_scale']:,} {of_all} lie outside the scale of the training ratings."
