@@ -15,6 +15,10 @@ CHECKS = {
     "new_metric": lambda names: all(
         row["accuracy"] <= row["same_category"] <= 1 for row in names["results"].to_pylist()
     ),
+    "new_rule": lambda names: (
+        names["result"].summary["method"] == "adagrad"
+        and names["result"].summary["datasets"][0]["slope"] > 0
+    ),
     "new_loss": lambda names: min(names["results"]["accuracy"].to_pylist()) > 0.6,
     "new_network": lambda names: all(
         item.startswith("TEA") for item in names["best"]["item"].to_pylist()

@@ -79,7 +79,10 @@ def load_ratings(source: Any, options: ReadOptions = _DEFAULTS) -> RatingData:
 
     Returns:
         The loaded data. Its `summary()` is a dict of `name`, `simulated` and the numbers of
-        `ratings`, `users` and `items`. Its `warnings` are a tuple of sentences.
+        `ratings`, `users` and `items`. Its `warnings` are a tuple of sentences. Its arrays `users`,
+        `items` and `ratings`, `[N]` each, are what `mf.prepare` takes. The first two are indices
+        into the lists `user_ids` and `item_ids`. `split(test_share=0.2, seed=0)` gives the training
+        and the test data that `factorize` makes with those settings, and both keep every id.
 
     Raises:
         InputError: The source cannot be read as ratings.

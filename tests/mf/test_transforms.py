@@ -26,6 +26,9 @@ FUNCTIONS = {
     "epoch_and_error": lambda f, r, x: mf.epoch_and_error(f, r, 0.1, x, bias_penalties=(x, 1))[1],
     "own rule": lambda f, r, x: x * mf.epoch(f, r, x, rule=DEAF).items,
     "predict": lambda f, r, x: x * mf.predict(f, *TRIPLES[:2]),
+    "decompose": lambda f, r, x: (
+        mf.decompose(jax.random.key(0), r._replace(values=r.values + x), USERS, ITEMS, 2).users ** 2
+    ),
     "init": lambda f, r, x: mf.init(jax.random.key(1), USERS, ITEMS, sd=x).users,
 }
 # Each gives the results at two values of the scalar, or their slopes.
