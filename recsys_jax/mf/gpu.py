@@ -179,8 +179,11 @@ def _epoch(
         new_p = _moved(p, q, error, rate, on_user, RULE)
         new_q = _moved(q, p, error, rate, on_item, RULE)
         for array in tl.static_range(ARRAYS):
-            tl.store(of_user + array * COLUMNS, new_p[array], in_user & (column != FACTORS + 1))
-            tl.store(of_item + array * COLUMNS, new_q[array], in_item & (column != FACTORS))
+            # The fixed ones are written back, since a mask with a hole would narrow every store.
+            for_user = tl.where(column == FACTORS + 1, p[array], new_p[array])
+            for_item = tl.where(column == FACTORS, q[array], new_q[array])
+            tl.store(of_user + array * COLUMNS, for_user, in_user)
+            tl.store(of_item + array * COLUMNS, for_item, in_item)
 
         corrected = tl.where(user >= 0, error * error, 0.0) - lost  # As `model.Sum` adds.
         total = squares + corrected

@@ -63,6 +63,14 @@ class Provenance:
     precision: str
     code: dict[str, str]  # The digest of each source file. Empty if the code is unknown.
     kernels: str | None = None  # Release 0.2 recorded none.
+    gpu_kernels: dict[str, str] | None = None  # Which of them ran. It has no bearing on reuse.
+
+    def as_it_ran(self) -> "Provenance":
+        if self.kernels != "gpu":
+            return self
+        from recsys_jax import triton_calls  # It imports JAX.
+
+        return dataclasses.replace(self, gpu_kernels=triton_calls.verdicts())
 
     @functools.cached_property
     def tag(self) -> str:
@@ -135,7 +143,8 @@ class CellStore:
     def _write(self, key: str, ending: str, outcome: Outcome) -> None:
         if self._folder:
             self._folder.mkdir(exist_ok=True)
-            arrays = _encode({**outcome, _PROVENANCE: dataclasses.asdict(self._provenance[key])})
+            provenance = dataclasses.asdict(self._provenance[key].as_it_ran())
+            arrays = _encode({**outcome, _PROVENANCE: provenance})
             arrays[_VERSION] = np.array(FORMAT_VERSION)
             files.write_arrays(self.path(key, ending), arrays)
 

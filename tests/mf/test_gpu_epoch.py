@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
+import json
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pyarrow as pa
 import pytest
 import triton_kernels
 
+import recsys_jax as rj
 from recsys_jax import mf, triton_calls
 from recsys_jax.mf import core, gpu, model, rules
 from recsys_jax.mf.ratings import Triples, in_batches
@@ -117,16 +120,40 @@ def test_each_rule_passes_its_trial(rule):
     )
 
 
-def test_a_wrong_kernel_is_found_out_and_the_plain_form_runs(monkeypatch):
-    def forgets_the_penalty(ratings, factors, rate, penalty, on_biases, *, rule):
-        return model.plain_epoch(ratings, factors, rate, 0 * penalty, on_biases, rule=rule)
+def _forgets_the_penalty(ratings, factors, rate, penalty, on_biases, *, rule):
+    return model.plain_epoch(ratings, factors, rate, 0 * penalty, on_biases, rule=rule)
 
-    monkeypatch.setattr(gpu, "epoch", forgets_the_penalty)
+
+def test_a_wrong_kernel_is_found_out_and_the_plain_form_runs(monkeypatch):
+    monkeypatch.setattr(gpu, "epoch", _forgets_the_penalty)
     (ratings,), factors = _ratings(30, 11, 9), _factors(11, 9, 2)
     with pytest.warns(RuntimeWarning, match="does not give the plain form's numbers"):
         found = mf.epoch(factors, ratings, 0.05, 0.5)
     expected, _ = model.plain_epoch(ratings, factors, *jnp.array([0.05, 0.5]), None, rule=mf.SGD)
     chex.assert_trees_all_close(found, expected, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wrong", [False, True])
+def test_a_study_and_its_cells_record_which_ran(wrong, monkeypatch, tmp_path, recwarn):
+    if wrong:
+        monkeypatch.setattr(gpu, "epoch", _forgets_the_penalty)
+    jax.clear_caches()
+    rng = np.random.default_rng(0)
+    pairs = np.divmod(rng.permutation(400)[:60], 20)
+    data = pa.table({"user": pairs[0], "item": pairs[1], "rating": rng.integers(1, 6, 60)})
+    settings = {"factors": 2, "folds": 2, "max_epochs": 2, "engine": "portable"}
+    rj.beta_sweep(rj.BetaSweepConfig(betas=(0.01, 0.02, 0.03), **settings), data, out=tmp_path)
+    jax.clear_caches()
+    recorded = json.loads((tmp_path / "run.json").read_text())["gpu_kernels"]
+    fell_back = "plain, as the kernel does not give the plain form's numbers"
+    assert recorded == {"an epoch of sgd with 2 factors": fell_back if wrong else "triton"}
+    assert any("The plain form runs" in str(one.message) for one in recwarn) == wrong
+    (cell,) = (tmp_path / "cells").iterdir()
+    assert (
+        json.loads(np.load(cell)["__values__"].tobytes())["__provenance__"]["gpu_kernels"]
+        == recorded
+    )
 
 
 @pytest.mark.parametrize(
