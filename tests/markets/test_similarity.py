@@ -95,3 +95,15 @@ def test_unusable_markets_are_refused(
     status, _, message = cli("similarity", f"--data={path}", f"--out={tmp_path / 'run'}", *flags)
     assert status == 2 and cause in message
     assert not (tmp_path / "run").exists()
+
+
+def test_a_market_that_is_only_small_makes_no_cluster(data_of, walks):
+    markets = {"a": walks(400, 1, 0), "b": walks(400, 1, 1), "tiny": walks(4, 1, 2)}
+    result = study(data_of(markets), market=list(markets), centroid=False)
+    assert (result.summary["clusters"], result.summary["unplaced"]) == ([["a", "b"]], ["tiny"])
+    assert any("cannot place tiny" in sentence for sentence in result.summary["answer"])
+    assert result.presentation.figures[0].panels[0].sizes == [400, 400, 4]
+    markets["far"] = walks(400, 1, 3, first_item=30)
+    apart = study(data_of(markets), market=list(markets), centroid=False).summary["clusters"]
+    assert ["far"] in apart
+    assert ["tiny"] not in apart

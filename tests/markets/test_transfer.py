@@ -286,3 +286,14 @@ def test_a_gain_too_small_to_matter_is_neither_help_nor_harm():
     ends = [(0.0002, 0.0008), (0.0006, 0.002), (-0.002, -0.0006), (-0.002, -0.0002)]
     verdicts = [Gain(1, 50, 0.2, 0.2, (low + high) / 2, low, high).verdict for low, high in ends]
     assert verdicts == ["negligible", "helps", "hurts", "unclear"]
+
+
+def test_the_papers_claims_are_answered_with_intervals(data_of, neighbours):
+    result = study(data_of(neighbours), strategies=["source_only"], fractions=[1])
+    similar, own = result.summary["claims"]
+    assert similar["low"] < similar["ours"] < similar["high"]
+    assert (similar["verdict"], "--centroid" in similar["note"]) == ("cannot tell", True)
+    assert own["verdict"] == "cannot tell"  # The twin is as good as home.
+    assert not any("expects" in sentence for sentence in result.summary["answer"])
+    apart = study(data_of(neighbours), strategies=["source_only"], fractions=[1], sources="loud")
+    assert apart.summary["answer"][-1].endswith("""beats a source's", holds.""")

@@ -127,6 +127,7 @@ def test_bad_input_names_its_cause_and_makes_no_folder(
 
 
 @pytest.mark.parametrize("market", ["=1+1", "<b>x", "$x^$", "../a", "_[red]"])
+@pytest.mark.draws
 def test_a_markets_name_stays_text(cli, tmp_path, monkeypatch, market):
     monkeypatch.chdir(tmp_path)
     write_csv(tmp_path / "orders.csv", counting_sessions(0, 120), market)
