@@ -20,6 +20,7 @@ subtrees:
       - file: docs/api
   - caption: Results
     entries:
+      - file: docs/reproduce
       - file: docs/paper_a
       - file: docs/paper_b
       - file: docs/performance

@@ -127,7 +127,7 @@ def _figures(findings: Sequence[Finding], config: SufficiencyConfig) -> Iterator
     accuracy = learning_curves.axis_label("accuracy", config.k)
     yield Figure(
         "sufficiency",
-        "Left: accuracy, with the fitted curve carried on to twice the data. Right: the share of "
+        "First: accuracy, with the fitted curve carried on to twice the data. Then: the share of "
         "all the data's accuracy that is kept; enough is where it crosses the dashed line. Bars "
         f"and bands are {wording.INTERVAL}s.",
         [
