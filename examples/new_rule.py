@@ -12,6 +12,6 @@ def update(gradient, squares, step):
 
 
 adagrad = mf.Rule(init=lambda weight: 0.1, update=update, name="adagrad")
-config = rj.BetaSweepConfig(method=adagrad, alpha=0.05, betas=[0.1, 0.15, 0.2], factors=4)
+config = rj.BetaSweepConfig(method=adagrad, alpha=0.03, betas=[0.1, 0.2, 0.3], factors=4)
 result = rj.beta_sweep(config, "data/ratings.csv")  # Made-up ratings.
 print(*result.summary["answer"], sep="\n")

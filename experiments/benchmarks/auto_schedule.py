@@ -1,6 +1,8 @@
-"""Tries `auto` against the fixed rate on simulated rating sets whose shapes are drawn at random.
+"""Tries `auto` against the fixed rate and `lre`, on simulated rating sets of random shapes.
 
 python experiments/benchmarks/auto_schedule.py [--sets=8] [--seed=0]
+
+`lre` takes its beta from the shipped line, so that no method needs a sweep.
 """
 
 import statistics
@@ -80,24 +82,26 @@ def _summary(label: str, figures: Sequence[tuple[float, float, float]]) -> str:
 def main(_: Sequence[str]) -> None:
     devices.configure_process(cache_folder())
     sets = [random_set(family, n, _SEED.value) for family in _FAMILIES for n in range(_SETS.value)]
-    config = AdaptiveRatesConfig(methods=("fixed", "auto"), seed=_SEED.value)
-    rows = api.execute(STUDY, config, sets, ReadOptions(), out=None).results.to_pylist()
-    figures = []
+    config = AdaptiveRatesConfig(methods=("fixed", "lre", "auto"), seed=_SEED.value)
+    figures: dict[str, list] = {"lre": [], "auto": []}
     print("Simulated data. Time and passes to the target; a miss counts as no saving.")
-    print(f"{'':24}{'users':>7}{'items':>7}{'ratings':>9}  time saved  fixed  auto  best RMSE")
-    for data, fixed, auto in zip(sets, rows[::2], rows[1::2], strict=True):
-        baseline, passes = fixed["epochs_to_target"], auto["epochs_to_target"]
-        saved = 1 - auto["seconds_to_target"] / fixed["seconds_to_target"] if passes else 0.0
-        excess = auto["best_rmse"] - fixed["best_rmse"]
-        figures.append((saved, 1 - passes / baseline if passes else 0.0, excess))
-        print(
-            f"{data.name:24}{len(data.user_vocabulary):7}{len(data.item_vocabulary):7}"
-            f"{len(data):9}{saved:12.0%}{baseline:7}{passes or '-':>6}  {excess:+.4f}"
-        )
-    for at, family in enumerate(_FAMILIES):
-        own = slice(at * _SETS.value, (at + 1) * _SETS.value)
-        print(_summary(family, figures[own]))
-    print(_summary("all", figures))
+    print(f"{'':29}{'users':>7}{'items':>7}{'ratings':>9}  time saved  fixed   own  best RMSE")
+    for data in sets:
+        fixed, *rows = api.execute(STUDY, config, [data], ReadOptions(), None).results.to_pylist()
+        for own in rows:
+            baseline, passes = fixed["epochs_to_target"], own["epochs_to_target"]
+            saved = 1 - own["seconds_to_target"] / fixed["seconds_to_target"] if passes else 0.0
+            excess = (own["best_rmse"] or np.inf) - fixed["best_rmse"]
+            figures[own["method"]].append((saved, 1 - passes / baseline if passes else 0.0, excess))
+            print(
+                f"{data.name:24}{own['method']:5}{len(data.user_vocabulary):7}"
+                f"{len(data.item_vocabulary):7}{len(data):9}{saved:12.0%}{baseline:7}"
+                f"{passes or '-':>6}  {excess:+.4f}"
+            )
+    for method, found in figures.items():
+        for at, family in enumerate(_FAMILIES):
+            print(_summary(f"{method}, {family}", found[at * _SETS.value : (at + 1) * _SETS.value]))
+        print(_summary(f"{method}, all", found))
 
 
 if __name__ == "__main__":

@@ -129,10 +129,6 @@ def _contenders(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     return np.divmod(np.flatnonzero(contending), scores.shape[1])
 
 
-def most_rated_first(items: np.ndarray, size: int) -> np.ndarray:
-    return np.argsort(-np.bincount(items, minlength=size), kind="stable")
-
-
 def pairs(users: np.ndarray, items: np.ndarray) -> np.ndarray:
     return (users.astype(np.int64) << 32) + items
 

@@ -114,7 +114,7 @@ def fit(graded: Triples, held_out: np.ndarray, users: int, items: int, seed: int
         ranker, bands = _unmixed(key, training, users, items)
         rated = Histories.of(*graded.take(~held_out), users).take(chosen)
         tuned_counts = np.array([rated.lengths.min(), rated.lengths.max()])
-        order = lists.most_rated_first(graded.items[~held_out], items)
+        order = np.argsort(-np.bincount(graded.items, ~held_out, items), kind="stable")
         ranker = ranker._replace(tuned_counts=tuned_counts)
         mix, recalls = _tuned(ranker, bands, order, rated, wanted.take(chosen))
     gains = recalls[0] - recalls[1]

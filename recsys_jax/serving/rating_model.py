@@ -25,6 +25,7 @@ _WEIGHTS = ("user_factors", "item_factors", "user_biases", "item_biases")
 _FIGURES = ("mean", "noise", "liked_from", "simulated", "settings")
 _LEAST_NOISE, _SLACK = 1e-4, 1e-6
 _AT_ONCE = 2**14
+_RATINGS_FOR_HALF_TRUST = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -228,7 +229,8 @@ class RatingModel:
             include: As in `recommend`.
 
         Returns:
-            An Arrow table of `rank`, `item` and `score`, which is the cosine of their factors.
+            An Arrow table of `rank`, `item` and `score`, which is the cosine of their factors,
+            times n / (n + 10) for an item with n ratings.
 
         Raises:
             InputError: The item is unknown, or the model has no factors for it.
@@ -240,16 +242,15 @@ class RatingModel:
             raise InputError(
                 f"The model learned nothing of who rates {str(item)!r}, or what is like it."
             )
-        table, order = (
-            table / np.where(placed[:, None], lengths, 1),
-            self._allowed(exclude, include),
-        )
-        itself = Histories(np.array([0, 1]), row, np.zeros(1))
-        best, cosines = lists.best_items(
-            table[row], table, order[placed[order]], itself, _checked(k)
+        directions = table / np.where(placed[:, None], lengths, 1)
+        # An item that one fan has rated would otherwise be the most like a film with thousands.
+        trust = (self._counts / (self._counts + _RATINGS_FOR_HALF_TRUST)).astype(np.float32)
+        order, itself = self._allowed(exclude, include), Histories(np.array([0, 1]), row, row)
+        best, scores = lists.best_items(
+            directions[row], directions * trust[:, None], order[placed[order]], itself, _checked(k)
         )
         found = best != lists.NO_ITEM
-        return self._table(found, best[found], cosines[found].clip(-1, 1)).drop("user")
+        return self._table(found, best[found], scores[found]).drop("user")
 
     def _lists(self, rows: np.ndarray, k: int, order: np.ndarray) -> pa.Table:
         """Its column `user` has places in `rows`."""
@@ -282,9 +283,12 @@ class RatingModel:
         return pa.table({"user": users, "rank": places + 1, "item": ids, "score": scores})
 
     @functools.cached_property
+    def _counts(self) -> np.ndarray:
+        return np.bincount(self.rated.items, self.rated.grades != lists.UNSEEN, len(self.items))
+
+    @property
     def most_rated_first(self) -> np.ndarray:
-        trained = self.rated.items[self.rated.grades != lists.UNSEEN]
-        return lists.most_rated_first(trained, len(self.items))
+        return np.argsort(-self._counts, kind="stable")
 
     def _allowed(self, exclude: Any, include: Any) -> np.ndarray:
         """The items that may be recommended, the most rated first."""

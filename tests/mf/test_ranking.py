@@ -1,6 +1,7 @@
 """Factors for ranking, and the lists that a saved model gives with them."""
 
 import csv
+import dataclasses
 import functools
 import warnings
 from pathlib import Path
@@ -165,6 +166,18 @@ def test_similar_items_and_a_single_rating_stay_in_the_genre():
         assert ({item % GENRES for item in items}, 5 in items, len(items)) == ({1}, False, 5)
     with pytest.raises(rj.InputError, match="no item 'nothing'"):
         model.similar_items("nothing")
+
+
+def test_an_item_of_one_rating_is_not_the_most_similar():
+    model = fitted().model
+    twin, original = model.items.encode(["i6", "i5"])
+    table, grades = model.ranker.items.copy(), model.rated.grades.copy()
+    table[twin] = table[original]
+    model = dataclasses.replace(model, ranker=model.ranker._replace(items=table))
+    assert model.similar_items("i5", 1)["item"].to_pylist() == ["i6"]
+    grades[np.flatnonzero(model.rated.items == twin)[1:]] = lists.UNSEEN
+    model = dataclasses.replace(model, rated=model.rated._replace(grades=grades))
+    assert "i6" not in model.similar_items("i5", 3)["item"].to_pylist()
 
 
 @pytest.mark.parametrize(
