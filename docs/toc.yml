@@ -8,7 +8,6 @@ subtrees:
   - caption: Guides
     entries:
       - file: docs/data
-      - file: docs/datasets
       - file: docs/sufficiency
       - file: docs/retention
       - file: docs/saturation
