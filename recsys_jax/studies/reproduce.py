@@ -31,16 +31,8 @@ from recsys_jax.studies.markets import similarity, transfer
 from recsys_jax.studies.ratings import adaptive_rates, beta_prediction, beta_sweep
 from recsys_jax.studies.study import Analysis, Inputs, Study
 
-# Each part's paper, and the study that makes it.
-PARTS: dict[str, tuple[str, Study]] = {
-    "figure4": ("a", saturation.STUDY),
-    "figure5": ("a", saturation.STUDY),
-    "figure6": ("a", similarity.STUDY),
-    "figure7": ("a", transfer.STUDY),
-    "table2": ("b", beta_sweep.STUDY),
-    "table3": ("b", beta_prediction.STUDY),
-    "table4": ("b", adaptive_rates.STUDY),
-}
+# Each part's paper.
+PARTS = {f"figure{n}": "a" for n in (4, 5, 6, 7)} | {f"table{n}": "b" for n in (2, 3, 4)}
 _CLAIMS = {"a": paper_a.CLAIMS, "b": paper_b.CLAIMS}
 _TITLES = {"a": "Paper A, on data optimisation", "b": "Paper B, on the first learning rate"}
 _KINDS = {"a": SESSIONS, "b": RATINGS}
@@ -87,11 +79,11 @@ class ReproduceConfig(EngineOptions):
         super().__post_init__()
         if not all(isinstance(claim, Claim) for claim in self.claims):
             raise InputError("`claims` takes a list of `Claim`.")
-        if strays := [part for part in self.only if PARTS[part][0] not in self.paper]:
+        if strays := [part for part in self.only if PARTS[part] not in self.paper]:
             raise InputError(f"--only={strays[0]} is of the other paper. Leave out --paper.")
 
 
-class Part(NamedTuple):
+class PreparedPart(NamedTuple):
     name: str
     data_name: str  # Empty for Paper B, whose studies take all the sets at once.
     study: Study
@@ -104,7 +96,7 @@ class Skipped(NamedTuple):
 
 
 class Programme(NamedTuple):
-    parts: list[Part]
+    parts: list[PreparedPart]
     skipped: list[Skipped]
     refusals: list[str]  # In full. They may quote the data, so they stay out of the report.
     claims: Sequence[Claim]  # The user's.
@@ -121,11 +113,11 @@ def prepare(
     if sources and config.scale not in (None, 1):
         raise InputError("--scale shrinks simulated markets only. Leave it out, or use --quick.")
     for name in (name for name in PARTS if name in (config.only or PARTS)):
-        if PARTS[name][0] == "a" and "a" in config.paper:
+        if PARTS[name] == "a" and "a" in config.paper:
             for data in sessions if sources else [None]:
                 given = [data] if data else []
                 _add(programme, name, _settings_a(config, name, data), given, reading)
-        elif PARTS[name][0] == "b" and "b" in config.paper and (ratings or not sources):
+        elif PARTS[name] == "b" and "b" in config.paper and (ratings or not sources):
             _add(programme, name, _settings_b(config, not sources), ratings, reading)
     if not programme.parts:
         why = programme.refusals or [f"{one.what}: {one.why}" for one in programme.skipped]
@@ -138,6 +130,19 @@ def prepare(
     return Inputs(config, programme, fingerprint, "paper " + " ".join(_papers(programme.parts)))
 
 
+def _study_of(part: str) -> Study:
+    studies: dict[str, Study] = {
+        "figure4": saturation.STUDY,
+        "figure5": saturation.STUDY,
+        "figure6": similarity.STUDY,
+        "figure7": transfer.STUDY,
+        "table2": beta_sweep.STUDY,
+        "table3": beta_prediction.STUDY,
+        "table4": adaptive_rates.STUDY,
+    }
+    return studies[part]
+
+
 def _add(
     programme: Programme,
     name: str,
@@ -146,7 +151,7 @@ def _add(
     reading: ReadOptions,
 ) -> None:
     """Prepares a part with those of the settings that its study has, or notes why it cannot."""
-    paper, study = PARTS[name]
+    paper, study = PARTS[name], _study_of(name)
     fields = {field.name for field in dataclasses.fields(study.config)}
     config = study.config(**{key: value for key, value in settings.items() if key in fields})
     try:
@@ -156,7 +161,7 @@ def _add(
         programme.skipped.append(Skipped(name + where, str(error)))
     else:
         data_name = "" if paper == "b" else given[0].name if given else "simulated"
-        programme.parts.append(Part(name, data_name, study, inputs))
+        programme.parts.append(PreparedPart(name, data_name, study, inputs))
 
 
 def _loaded(
@@ -242,12 +247,12 @@ def _settings_b(config: ReproduceConfig, simulated: bool) -> dict[str, Any]:
     return settings_of(config) | own | {"methods": ["fixed", "lre", *paper_b.RULES]}
 
 
-def _papers(parts: Sequence[Part]) -> list[str]:
-    return sorted({PARTS[part.name][0] for part in parts})
+def _papers(parts: Sequence[PreparedPart]) -> list[str]:
+    return sorted({PARTS[part.name] for part in parts})
 
 
 class Finished(NamedTuple):
-    part: Part
+    part: PreparedPart
     analysis: Analysis
     shown: Presentation
 

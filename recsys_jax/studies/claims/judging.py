@@ -93,7 +93,7 @@ def estimate(value: float, error: float, freedom: float = math.inf, among: int =
 def over_repeats(values: Sequence[float], step: float = 0) -> Evidence:
     """Their mean. Values that come in steps, as epochs do, may agree by chance."""
     if len(values) < 2:
-        return Evidence(*values, note="It takes --repeats=3 or more to know the noise.")
+        return Evidence(values[0], note="It takes --repeats=3 or more to know the noise.")
     deviation = max(float(np.std(values, ddof=1)), step / math.sqrt(12))
     return estimate(float(np.mean(values)), deviation / math.sqrt(len(values)), len(values) - 1)
 

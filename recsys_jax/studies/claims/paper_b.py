@@ -91,7 +91,7 @@ def _asks_for_the_same_beta(results: pa.Table) -> Evidence:
     """The interval is that of the inverse, which stays finite for a flat line."""
     if not (sweeps := _sweeps(results)):
         return _NO_LINE
-    lines = [np.polyfit(*sweep, 1) for sweep in sweeps]
+    lines = [np.polyfit(betas, saved, 1) for betas, saved in sweeps]
     inverse = over_repeats([slope / (0.4 - intercept) for slope, intercept in lines])
     ours, high, low = (math.inf if end <= 0 else 1 / end for end in inverse[:3])
     return inverse._replace(ours=ours, low=low, high=high).between(0.08, 0.17)
