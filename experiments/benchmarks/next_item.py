@@ -3,8 +3,7 @@
 python experiments/benchmarks/next_item.py [--data=FILE --market=NAME] [--steps=N] [--engine=NAME]
 
 Without --data it uses simulated Sweden at full size (11,000 items). Each arrangement runs alone,
-in fresh processes, and its workers start each timed round together. It ends with the share of the
-portable engine's work that is on real targets, in the simulated Swedish study.
+in fresh processes, and its workers start each timed round together.
 """
 
 import functools
@@ -17,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from absl import flags
 from harness import in_processes, peak_bytes, run
-from next_item_waste import real_shares
 
 from recsys_jax import devices
 from recsys_jax.benchmarks.next_item import (
@@ -41,7 +39,6 @@ _MARKET = flags.DEFINE_string("market", None, "The market to use.")
 _STEPS = flags.DEFINE_integer("steps", 128, "Training steps in a timed round.", lower_bound=1)
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "Timed rounds. The fastest counts.", lower_bound=1)
 _ENGINE = flags.DEFINE_enum("engine", "auto", ["auto", "cpu", "portable"], "Our engine.")
-_WASTE = flags.DEFINE_bool("waste", True, "Measure the portable engine's padding.")
 _PEER = flags.DEFINE_bool("peer", True, "Run PyTorch too.")
 
 _HIDDEN = 50
@@ -98,11 +95,13 @@ def _time_torch(
     return Timing(trained, ranked, fits[-1].accuracy(work.validation, K), peak_bytes())
 
 
-def _survey(sessions: int, epochs: int, engine: str) -> tuple[list[np.ndarray], str, Engine, float]:
+def _survey(
+    sessions: Sessions, epochs: int, engine: str
+) -> tuple[list[np.ndarray], str, Engine, float]:
     """Our trainer's batches, the hardware, our engine, and its FLOP a second."""
     import jax
 
-    from recsys_jax.nextitem.batches import sessions_of_step
+    from recsys_jax.nextitem.trainer.packing import Shuffle
 
     square = jax.numpy.ones((2048, 2048) if devices.on_cpu() else (8192, 8192))
     product, seconds = jax.jit(functools.partial(jax.numpy.dot, precision="float32")), []
@@ -110,9 +109,8 @@ def _survey(sessions: int, epochs: int, engine: str) -> tuple[list[np.ndarray], 
         started = time.perf_counter()
         product(square, square).block_until_ready()
         seconds.append(time.perf_counter() - started)
-    steps, key = -(-sessions // BATCH), jax.random.key(0)
-    order = jax.vmap(lambda step: sessions_of_step(key, step, sessions, BATCH))
-    orders = np.split(np.asarray(order(jax.numpy.arange(epochs * steps))), epochs)
+    steps, shuffle = -(-len(sessions) // BATCH), Shuffle(sessions, 0, BATCH)
+    orders = [shuffle.epoch(epoch * steps) for epoch in range(epochs)]
     chosen = EngineOptions(engine=engine).chosen_engine()
     return (
         orders,
@@ -125,7 +123,7 @@ def _survey(sessions: int, epochs: int, engine: str) -> tuple[list[np.ndarray], 
 def _compare(sessions: Sessions, items: int, name: str) -> None:
     work = Work.of(sessions, items, _STEPS.value, _ROUNDS.value)
     ((orders, hardware, engine, peak),) = in_processes(
-        _survey, (len(work.training), work.epochs, _ENGINE.value)
+        _survey, (work.training, work.epochs, _ENGINE.value)
     )
     print(f"{name}: {items:,} items, on {hardware}; {peak / 1e9:.0f} GFLOP/s at best.")
     print(f"{'':38}targets/s    carts/s  compile s  whole s  peak MB  accuracy")
@@ -169,12 +167,6 @@ def main() -> None:
     markets = chosen_markets([_MARKET.value] if _MARKET.value else [], data)
     data = (data or simulate_markets(markets)).only(markets)
     _compare(data.sessions, len(data.vocabulary), data.name)
-    if _WASTE.value:
-        ((scored, recurrent, slots),) = in_processes(real_shares, ())
-        print(
-            f"Portable engine, simulated Sweden's ten fractions in {slots} slots: real targets are "
-            f"{scored:.1%} of the scored positions, and {recurrent:.1%} of the recurrence's."
-        )
 
 
 if __name__ == "__main__":

@@ -66,8 +66,8 @@ def benchmark(config: BenchmarkConfig | None = None) -> str:
         f"device:    {_devices()}",
         f"host:      {_processor()}, {devices.cpu_cores()} cores",
         f"versions:  {', '.join(_versions())}",
-        f"settings:  engine {engine.name}, precision {engine.precision}, "
-        f"scale {config.scale:g}, steps {steps}",
+        f"settings:  engine {engine.name}, kernels {engine.kernels}, "
+        f"precision {engine.precision}, scale {config.scale:g}, steps {steps}",
         f"sessions:  {work.items:,} items; a fit trains on {work.targets:,} targets in a round",
         f"ratings:   {len(ratings.ratings):,}, in {sweep.FOLDS} folds, for {sweep.EPOCHS} epochs",
         "",

@@ -203,7 +203,7 @@ def test_fits_in_a_group_are_judged_and_stop_as_they_would_alone(blocks):
     for index in (0, 9):
         expected = fitting.fit(dataclasses.replace(jobs[index], engine=THREADS)).history
         np.testing.assert_allclose(found[index].history.gain, expected.gain, atol=0.003)
-    assert min(len(scorer.history.gain) for scorer in found.values()) == 2
+    assert min(len(scorer.history.gain) for scorer in found.values()) == 3
 
 
 def test_patience_sets_how_many_epochs_without_progress_end_a_fit():

@@ -13,7 +13,7 @@ from recsys_jax.nextitem.kernels.plain import NO_TARGET
 from recsys_jax.nextitem.lengths import LengthProfile, in_pieces
 from recsys_jax.nextitem.trainer import packing
 from recsys_jax.nextitem.trainer.fitting import slot_count
-from recsys_jax.nextitem.trainer.packing import Buckets, Chosen, Layout, Rows, Shuffle
+from recsys_jax.nextitem.trainer.packing import Buckets, Chosen, SessionRows, Shuffle, StepLayout
 
 
 def of_lengths(lengths):
@@ -49,10 +49,10 @@ def test_all_orders_of_a_few_sessions_are_equally_likely_and_neighbours_are_part
 @pytest.mark.parametrize("longest", [8, 100])
 @pytest.mark.parametrize("kind", ["rows", "buckets"])
 def test_a_step_holds_exactly_its_own_sessions_however_heavy(kind, longest):
-    groups = Rows(1, 112) if kind == "rows" else Buckets((1, 15), (longest, 2))
+    groups = SessionRows(1, 112) if kind == "rows" else Buckets((1, 15), (longest, 2))
     sessions, chosen = random_sessions(longest, 50, longest), order(0, 50, 8, 16)
     laid = Chosen.of(sessions, chosen)
-    layout, block = packing.pack(Layout(64, groups), [None, laid], 9)
+    layout, block = packing.pack(StepLayout(64, groups), [None, laid], 9)
     assert (block.packed.targets[0, :8] == NO_TARGET).all()
     for index, members in enumerate(chosen):
         items, targets, along, starts, lengths, rows = (array[1, index] for array in block.packed)
@@ -98,8 +98,8 @@ def test_under_15_percent_of_a_cpus_output_layer_is_padding_and_steps_fit_their_
         computed = np.array(chunks.first_sizes)[first] + further * chunks.further_size
         assert (computed >= counts).all()
         assert 1 - counts.sum() / computed.sum() < 0.15
-    for kind in (Rows, Buckets):
-        usual = Layout.of(kind.for_profile(profile, 64), profile, 64, deviations=6)
+    for kind in (SessionRows, Buckets):
+        usual = StepLayout.of(kind.for_profile(profile, 64), profile, 64, deviations=6)
         assert packing.pack(usual, [chosen], 100)[0] == usual
 
 

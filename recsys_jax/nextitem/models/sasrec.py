@@ -15,7 +15,7 @@ _SMALL = nn.initializers.normal(0.02)
 _Dense = functools.partial(nn.Dense, kernel_init=_SMALL)
 
 
-class _Block(nn.Module):
+class _AttentionBlock(nn.Module):
     """Self-attention, then a feed-forward layer, each as `x + dropout(layer(norm(x)))`."""
 
     rate: float
@@ -55,7 +55,7 @@ class SasRec(nn.Module):
         items, width = self.catalogue_size, self.embedding_size
         self.embedding = self.param("embedding", nn.initializers.normal(0.1), (items, width))
         self.positions = self.param("positions", _SMALL, (self.longest_cart, width))
-        self.layers = [_Block(self.dropout) for _ in range(self.blocks)]
+        self.layers = [_AttentionBlock(self.dropout) for _ in range(self.blocks)]
         self.norm, self.drop = nn.LayerNorm(), nn.Dropout(self.dropout)
 
     def __call__(self, items: jax.Array, train: bool = False) -> jax.Array:

@@ -22,7 +22,7 @@ from recsys_jax.nextitem.lengths import LengthProfile
 from recsys_jax.nextitem.losses import Proposal
 from recsys_jax.nextitem.trainer import packing, step
 from recsys_jax.nextitem.trainer.jobs import Job, once
-from recsys_jax.nextitem.trainer.packing import Block, Buckets, Layout, Rows
+from recsys_jax.nextitem.trainer.packing import Buckets, Chosen, SessionRows, StepBlock, StepLayout
 from recsys_jax.nextitem.trainer.progress import Fit
 from recsys_jax.nextitem.trainer.scorer import NetworkScorer
 from recsys_jax.nextitem.trainer.step import Program
@@ -132,15 +132,18 @@ class Slots:
         index = jax.device_put(slot, self._placed(_SHARED))
         return jax.device_put(_of_slot(self._held[0], index), self._home)
 
-    def pack(self, plan: _Plan) -> tuple[Layout, Block]:
+    def pack(self, plan: _Plan) -> tuple[StepLayout, StepBlock]:
         chosen = {slot: one.shuffle.steps(first, plan.steps) for slot, one, first in plan.starts}
-        everyone = [chosen.get(slot) for slot in range(self.count)]
-        layout, block = packing.pack(self.program.layout, everyone, self.room)
+        return self.packed([chosen.get(slot) for slot in range(self.count)], self.room)
+
+    def packed(self, chosen: list[Chosen | None], room: int) -> tuple[StepLayout, StepBlock]:
+        """A block of each slot's chosen sessions, on the devices."""
+        layout, block = packing.pack(self.program.layout, chosen, room)
         if self._mesh is None:
             block = block._replace(packed=jax.tree.map(lambda array: array[0], block.packed))
         return layout, jax.device_put(block, self._block_places())
 
-    def run(self, layout: Layout, block: Block) -> np.ndarray:
+    def run(self, layout: StepLayout, block: StepBlock) -> np.ndarray:
         """Takes the block's steps, and returns their summed losses, [slots, room]."""
         program = self.program._replace(layout=layout)
         state, losses = compiled(program, self._mesh, self._home)(*self._held, block)
@@ -150,8 +153,8 @@ class Slots:
     def _placed(self, spec: PartitionSpec) -> Any:
         return self._mesh and NamedSharding(self._mesh, spec)
 
-    def _block_places(self) -> Block:
-        return Block(self._placed(_BY_SLOT), self._placed(_SHARED), self._placed(_SHARED))
+    def _block_places(self) -> StepBlock:
+        return StepBlock(self._placed(_BY_SLOT), self._placed(_SHARED), self._placed(_SHARED))
 
 
 def first_call(jobs: Sequence[Job], device: Any) -> tuple[Any, tuple]:
@@ -172,9 +175,9 @@ def first_call(jobs: Sequence[Job], device: Any) -> tuple[Any, tuple]:
 def _program(job: Job, room: LengthProfile, device: Any) -> Program:
     """The same for all jobs of one trainer and `room`, which therefore compile once."""
     size, checked, negatives = job.settings.batch_size, job.checked, job.trainer.negatives
-    groups: Rows | Buckets
+    groups: SessionRows | Buckets
     if checked.longest_cart is None:
-        groups = Rows.for_profile(room, size)
+        groups = SessionRows.for_profile(room, size)
     elif checked.takes_any_length:
         groups = Buckets.for_profile(room, size)
     else:
@@ -183,7 +186,7 @@ def _program(job: Job, room: LengthProfile, device: Any) -> Program:
     return Program(
         job.trainer,
         checked.catalogue_size,
-        Layout.of(groups, room, size, using.deviations),
+        StepLayout.of(groups, room, size, using.deviations),
         using,
         _summed_loss(using, job.trainer.loss, scored, bool(negatives), room, size),
         kernels.products(job.engine.precision, device),
@@ -198,15 +201,17 @@ _kernels_for, _summed_loss = once(kernels.for_training), once(kernels.summed_los
 def compiled(program: Program, mesh: Mesh | None, device: Any) -> Any:
     """`step.run_block` for one fit, or under `vmap` for the slots of each device of a mesh."""
 
-    def run_block(state: State, proposal: Proposal | None, block: Block) -> tuple[State, jax.Array]:
+    def run_block(
+        state: State, proposal: Proposal | None, block: StepBlock
+    ) -> tuple[State, jax.Array]:
         return step.run_block(program, state, proposal, block)
 
     run: Any = run_block
     if mesh:
         run = jax.shard_map(
-            jax.vmap(run_block, (0, 0, Block(0, None, None))),
+            jax.vmap(run_block, (0, 0, StepBlock(0, None, None))),
             mesh=mesh,
-            in_specs=(_BY_SLOT, _BY_SLOT, Block(_BY_SLOT, _SHARED, _SHARED)),
+            in_specs=(_BY_SLOT, _BY_SLOT, StepBlock(_BY_SLOT, _SHARED, _SHARED)),
             out_specs=_BY_SLOT,
             check_vma=False,
         )

@@ -1,7 +1,7 @@
 """Shuffles a fit's sessions and packs them into arrays of static shapes, on the host.
 
 A step's sessions lie end to end on flat positions, each with its target. A recurrent network
-reads them in a few `Rows`. Any other reads each by itself, padded to the length of a bucket.
+reads them in a few `SessionRows`. Any other reads each by itself, padded to the length of a bucket.
 
 Shapes: K steps in a block, B sessions a step, P positions, R rows.
 """
@@ -51,11 +51,11 @@ class Shuffle:
     def steps(self, first: int, count: int) -> Chosen:
         an_epoch, parts = math.ceil(len(self._sessions) / self._batch_size), []
         for begun in range(first - first % an_epoch, first + count, an_epoch):
-            parts.append(self._epoch(begun)[max(0, first - begun) : first + count - begun])
+            parts.append(self.epoch(begun)[max(0, first - begun) : first + count - begun])
         return Chosen.of(self._sessions, np.concatenate(parts))
 
-    def _epoch(self, begun: int) -> np.ndarray:
-        """[steps, B], with -1 to fill the last step."""
+    def epoch(self, begun: int) -> np.ndarray:
+        """The sessions [steps, B] of the epoch that has `begun` after so many steps. -1 is none."""
         if (latest := self._latest) is None or latest[0] != begun:
             count = len(self._sessions)
             drawn = 2 * 8 ** max(4, math.ceil(math.log(count / 2, 8)))  # Few sizes to compile.
@@ -78,20 +78,20 @@ def _on_the_host() -> contextlib.AbstractContextManager:
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class SessionRows:
     """So many runs of whole sessions, each of at most `length` positions."""
 
     count: int
     length: int
 
     @classmethod
-    def for_profile(cls, profile: LengthProfile, batch_size: int) -> "Rows":
+    def for_profile(cls, profile: LengthProfile, batch_size: int) -> "SessionRows":
         length = 16 * math.ceil(max(1, profile.longest) / 16)
         heavy = _heavy(profile, batch_size, _DEVIATIONS)
         return cls(min(batch_size, 4 * math.ceil(heavy / length / 4)), length)
 
-    def roomier(self, batch_size: int) -> "Rows":
-        return Rows(min(batch_size, 2 * self.count), self.length)
+    def roomier(self, batch_size: int) -> "SessionRows":
+        return SessionRows(min(batch_size, 2 * self.count), self.length)
 
     def place(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """The sessions' starts [K, B] and the rows' bounds [K, R + 1], if they fit.
@@ -170,20 +170,26 @@ def _most_of(draws: int, share: float) -> int:
     return min(draws, math.ceil(draws * share + (_DEVIATIONS - 1) * spread) + 2)
 
 
-class Layout(NamedTuple):
+class StepLayout(NamedTuple):
     """The shape of a step. It has room for nearly every one, and never for the worst possible."""
 
     positions: int  # A multiple of 64.
-    groups: Rows | Buckets
+    groups: SessionRows | Buckets
 
     @classmethod
     def of(
-        cls, groups: Rows | Buckets, profile: LengthProfile, batch_size: int, deviations: float
-    ) -> "Layout":
+        cls,
+        groups: SessionRows | Buckets,
+        profile: LengthProfile,
+        batch_size: int,
+        deviations: float,
+    ) -> "StepLayout":
         return cls(64 * math.ceil(_heavy(profile, batch_size, deviations) / 64), groups)
 
-    def roomier(self, batch_size: int) -> "Layout":
-        return Layout(64 * math.ceil(1.5 * self.positions / 64), self.groups.roomier(batch_size))
+    def roomier(self, batch_size: int) -> "StepLayout":
+        return StepLayout(
+            64 * math.ceil(1.5 * self.positions / 64), self.groups.roomier(batch_size)
+        )
 
 
 class Packed(NamedTuple):
@@ -197,7 +203,7 @@ class Packed(NamedTuple):
     rows: Any  # [R + 1]
 
 
-class Block(NamedTuple):
+class StepBlock(NamedTuple):
     """The steps of one call to the device, for all slots."""
 
     packed: Packed
@@ -205,7 +211,7 @@ class Block(NamedTuple):
     steps: Any  # int32 []: only so many of the K are taken
 
 
-def pack(usual: Layout, slots: list[Chosen | None], room: int) -> tuple[Layout, Block]:
+def pack(usual: StepLayout, slots: list[Chosen | None], room: int) -> tuple[StepLayout, StepBlock]:
     """A block with `room` for so many steps, in the first layout that holds every target.
 
     The busy slots have equally many steps, and an idle one takes empty steps.
@@ -226,7 +232,7 @@ def pack(usual: Layout, slots: list[Chosen | None], room: int) -> tuple[Layout, 
         own.starts[:], own.lengths[:], own.rows[:] = starts[index], chosen.lengths, rows[index]
         _fill(own, chosen)
     depths = np.pad(np.diff(rows).max(axis=(0, 2)), (0, room - steps)).astype(np.int32)
-    return layout, Block(packed, depths, np.int32(steps))
+    return layout, StepBlock(packed, depths, np.int32(steps))
 
 
 def _fill(packed: Packed, chosen: Chosen) -> None:

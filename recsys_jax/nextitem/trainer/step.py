@@ -16,7 +16,7 @@ from recsys_jax.nextitem.kernels import Kernels
 from recsys_jax.nextitem.kernels.plain import NO_TARGET, Spans, SummedLoss, Targets
 from recsys_jax.nextitem.losses import Negatives, Proposal
 from recsys_jax.nextitem.networks import Params
-from recsys_jax.nextitem.trainer.packing import Block, Buckets, Layout, Packed
+from recsys_jax.nextitem.trainer.packing import Buckets, Packed, StepBlock, StepLayout
 from recsys_jax.nextitem.training import State, Trainer
 
 _FROM_ZERO = {"allow_negative_indices": False}
@@ -27,7 +27,7 @@ class Program(NamedTuple):
 
     trainer: Trainer
     catalogue_size: int
-    layout: Layout
+    layout: StepLayout
     kernels: Kernels
     summed_loss: SummedLoss
     precision: str  # As `jax.default_matmul_precision` takes it.
@@ -35,7 +35,7 @@ class Program(NamedTuple):
 
 
 def run_block(
-    program: Program, state: State, proposal: Proposal | None, block: Block
+    program: Program, state: State, proposal: Proposal | None, block: StepBlock
 ) -> tuple[State, jax.Array]:
     """One slot's steps, and the summed loss of each. Under `vmap`, all slots share one loop."""
 
