@@ -156,8 +156,9 @@ class NextItemModel:
         notes: dict[int | None, str] = {}
         excluded, allowed = self._items.encode(gone), np.ones(len(self._items), bool)
         allowed[excluded[excluded != UNKNOWN]] = False
-        if gone and allowed.all():
-            notes[None] = f"The model knows none of the items to exclude: {listed(gone, 5)}."
+        if strange := list(itertools.compress(gone, excluded == UNKNOWN)):
+            which = "knows none" if allowed.all() else "does not know some"
+            notes[None] = f"The model {which} of the items to exclude: {listed(strange, 5)}."
         encoded = self._items.encode(itertools.chain.from_iterable(lists))
         given = Sessions.from_lengths(encoded, np.array(list(map(len, lists)), int))
         lengths = np.bincount(given.session_of_events()[encoded != UNKNOWN], minlength=len(lists))

@@ -14,7 +14,7 @@ from recsys_jax.report.result import Series, Table
 from recsys_jax.report.wording import percent
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies import intervals, session_inputs
-from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner, Ranks, fit_many
+from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner, Ranks
 from recsys_jax.studies.intervals import Estimate
 from recsys_jax.studies.session_inputs import EvaluationConfig, short_catalogue_warnings
 
@@ -117,11 +117,10 @@ def tasks_of(
     return tasks
 
 
-def measure(
-    tasks: Sequence[tuple[float, FitTask]], run: Run, reuse_siblings: bool = False
+def curves_of(
+    tasks: Sequence[tuple[float, FitTask]], results: Sequence[FitResult]
 ) -> dict[tuple[str, str], LearningCurve]:
-    """Fits each task, which comes with its fraction. The curves go by market and label."""
-    results = fit_many([task for _, task in tasks], run, reuse_siblings)
+    """By market and label. Each task comes with its fraction."""
     grouped: dict[tuple[str, str], dict[int, list[Point]]] = {}
     for (fraction, task), result in zip(tasks, results, strict=True):
         repeats = grouped.setdefault((task.market, task.learner.label), {})

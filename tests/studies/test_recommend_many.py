@@ -52,6 +52,7 @@ def test_the_command_excludes_and_names(cli, tmp_path):
         lines = cli(*ask, f"--exclude={flag}", "--nonames")[1].splitlines()
         assert lines[1:3] == [f"1,{rows[1][1]},{rows[1][2]}", f"2,{rows[3][1]},{rows[3][2]}"]
     assert "knows none of the items to exclude" in cli(*ask, "--exclude=nothing")[2]
+    assert "some of the items to exclude: typo." in cli(*ask, f"--exclude={top},typo")[2]
     assert cli(*ask, "--exclude=missing.txt")[0] == 2
     unnamed = rj.train(rj.TrainConfig(model="popularity", name_column="none"), shop).model
     assert unnamed.recommend([top]).column_names == ["rank", "item", "score"]

@@ -162,7 +162,7 @@ def test_ids_in_keep_stay_out_of_the_report(study, column, tmp_path):
     getattr(rj, study)(config, table, reading=reading, out=tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert ("secret" in page, f"{column}!=HIDDEN" in page, "sku!=3" in page) == (False, True, True)
-    assert "secret7" in (tmp_path / "run.json").read_text()
+    assert "secret7" not in (tmp_path / "run.json").read_text()
 
 
 def test_a_full_disk_gets_a_message_and_advice_that_resumes(cli, data, tmp_path, monkeypatch):

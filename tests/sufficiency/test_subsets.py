@@ -95,7 +95,7 @@ def test_those_who_left_lose_nothing_when_tastes_are_shared():
     [
         ({"time": TIMES}, {"reduce_by": "customers"}, "customer column.*--customer_column"),
         ({"customer": [""] * 1100}, {"reduce_by": "customers"}, "--customer_column"),
-        ({"customer": ["guest"] * 1100}, {"reduce_by": "customers"}, "no whole customer"),
+        ({"customer": ["C7"] * 1100}, {"reduce_by": "customers"}, "no whole customer"),
         ({"customer": CUSTOMERS}, {"reduce_by": "recency"}, "time column.*--time_column"),
         ({}, {"split": "temporal"}, "--split=temporal needs a time column"),
         ({"time": [START] * 1100}, {"split": "temporal"}, "the same time"),

@@ -20,6 +20,7 @@ from recsys_jax.report.result import Curves, Figure, Presentation
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies import intervals, learning_curves, session_inputs
 from recsys_jax.studies.claims import paper_a
+from recsys_jax.studies.fits import fit_many
 from recsys_jax.studies.learning_curves import LearningCurve, Point
 from recsys_jax.studies.study import Analysis, Inputs, Study
 
@@ -80,7 +81,8 @@ def measure(config: SaturationConfig, data: SessionData, run: Run) -> dict[Any, 
         learners = session_inputs.learners_of(config, config.models, items, config.losses)
         wanted = list(itertools.product(learners, config.fractions))
         tasks += learning_curves.tasks_of(own, config, wanted, drawn, run)
-    return learning_curves.measure(tasks, run)
+    results = fit_many([task for _, task in tasks], run)
+    return learning_curves.curves_of(tasks, results)
 
 
 def analyse(

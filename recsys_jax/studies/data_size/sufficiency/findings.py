@@ -22,7 +22,7 @@ from recsys_jax.studies.data_size.sufficiency.config import (
 from recsys_jax.studies.data_size.sufficiency.noise import MeasuredCurve, Scored
 from recsys_jax.studies.data_size.sufficiency.subsets import CUSTOMERS, RECENCY, Subsets
 from recsys_jax.studies.data_size.sufficiency.verdicts import Trend, Verdict
-from recsys_jax.studies.fits import Learner
+from recsys_jax.studies.fits import Learner, fit_many
 from recsys_jax.studies.intervals import Estimate
 from recsys_jax.studies.learning_curves import LearningCurve, Point
 from recsys_jax.studies.study import Analysis
@@ -46,7 +46,8 @@ def measure(config: SufficiencyConfig, data: SessionData, run: Run) -> dict[Any,
             wanted.append((floor, config.fractions[-1]))
         tasks += learning_curves.tasks_of(own, config, wanted, reduced, run)
     # Reusing the cells of the folders beside this one, another --tolerance trains nothing.
-    return learning_curves.measure(tasks, run, reuse_siblings=True)
+    results = fit_many([task for _, task in tasks], run, reuse_siblings=True)
+    return learning_curves.curves_of(tasks, results)
 
 
 def must_beat_the_floor(learner: Learner) -> bool:

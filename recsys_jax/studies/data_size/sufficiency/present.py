@@ -19,6 +19,7 @@ from recsys_jax.studies.study import Analysis
 Row = dict[str, Any]
 _SESSIONS = "Training sessions"
 _MEASURED = "Measured"
+_BANDS = f"Bars and bands are {wording.INTERVAL}s."
 
 
 def present(config: SufficiencyConfig, data: SessionData, analysis: Analysis) -> Presentation:
@@ -177,7 +178,7 @@ def _growth(finding: Finding, y_label: str) -> Curves:
         series.append(
             _series("Forecast for all the data", finding.everything, verdict.forecast, "points")
         )
-    return Curves(_title(finding), _SESSIONS, y_label, series, log_x=True)
+    return Curves(_title(finding), _SESSIONS, y_label, series, log_x=True, bands=_BANDS)
 
 
 def _share_kept(finding: Finding, tolerance: float) -> Curves:
@@ -194,7 +195,7 @@ def _share_kept(finding: Finding, tolerance: float) -> Curves:
         Series("Tolerance", [smallest, finding.everything], [needed] * 2, style="dashed"),
         Series("Enough, and its interval", [max(low, smallest), value, high], [needed] * 3),
     ]
-    return Curves(_title(finding), _SESSIONS, "Accuracy kept (%)", series)
+    return Curves(_title(finding), _SESSIONS, "Accuracy kept (%)", series, bands=_BANDS)
 
 
 def _side_effect(findings: Sequence[Finding], metric: str, k: int) -> Curves:
@@ -205,7 +206,9 @@ def _side_effect(findings: Sequence[Finding], metric: str, k: int) -> Curves:
         series.insert(0, Series("Enough", sizes, values, style="points"))
     market = findings[0].curve.market
     title = "" if market == ALL_MARKETS else market
-    return Curves(title, _SESSIONS, learning_curves.axis_label(metric, k), series, log_x=True)
+    bands = "Bands span the repeats." * any(one.low for one in series)
+    y_label = learning_curves.axis_label(metric, k)
+    return Curves(title, _SESSIONS, y_label, series, log_x=True, bands=bands)
 
 
 def _groups(finding: Finding, y_label: str) -> Curves:
@@ -215,4 +218,4 @@ def _groups(finding: Finding, y_label: str) -> Curves:
         _series("Customers who stayed", kept, finding.groups.stayed, "line"),
         _series("Customers who left", kept, finding.groups.left, "line"),
     ]
-    return Curves(_title(finding), "Training sessions kept (%)", y_label, series)
+    return Curves(_title(finding), "Training sessions kept (%)", y_label, series, bands=_BANDS)

@@ -138,6 +138,7 @@ def _figure(means: Mapping[str, Sequence[Row]]) -> Figure:
             "Length of the list, k",
             y_label,
             [series(rows, label, metric) for label in dict.fromkeys(r["label"] for r in rows)],
+            bands="Bands are 95% intervals.",
         )
         for market, rows in means.items()
         for metric, y_label in (("accuracy", "Accuracy (HR@k)"), ("mrr", "MRR@k"))
