@@ -3,9 +3,8 @@
 import importlib.metadata
 import re
 
-from recsys_jax.cli import flags
-from recsys_jax.cli.command import InputAndOutput
-from recsys_jax.cli.main import COMMANDS
+from recsys_jax.cli.command import help_text
+from recsys_jax.cli.main import COMMANDS, InputAndOutput
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.runs.cluster import Hardware
 
@@ -38,10 +37,10 @@ def _add_flags(app, page, source):
         own = [options for options in command.options if options not in _SHARED_FLAGS]
         titles = [title for options, title in _SHARED_FLAGS.items() if options in command.options]
         links = ", ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in titles)
-        source[0] += f"\n## `{name}`\n\n{command.about}\n\n```text\n{flags.help_text(own)}```\n"
+        source[0] += f"\n## `{name}`\n\n{command.about}\n\n```text\n{help_text(own)}```\n"
         source[0] += f"\nIt also takes the flags under {links}.\n" if links else ""
     for options, title in _SHARED_FLAGS.items():
-        source[0] += f"\n## {title}\n\n```text\n{flags.help_text([options])}```\n"
+        source[0] += f"\n## {title}\n\n```text\n{help_text([options])}```\n"
 
 
 def _tidy_signature(app, what, name, value, options, signature, returns):

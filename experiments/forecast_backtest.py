@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys_jax import devices, files
-from recsys_jax.cli import flags
+from recsys_jax.cli import command
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
@@ -227,10 +227,10 @@ def run(given: BacktestFlags) -> None:
 
 def main(arguments: list[str]) -> int:
     if "--help" in arguments:
-        print(__doc__, flags.help_text([BacktestFlags]), sep="\n")
+        print(__doc__, command.help_text([BacktestFlags]), sep="\n")
         return 0
     try:
-        (given,) = flags.parse([BacktestFlags], arguments)
+        (given,) = command.parse([BacktestFlags], arguments)
         assert isinstance(given, BacktestFlags)
         run(given)
     except (InputError, OSError) as error:

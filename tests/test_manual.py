@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from manual_pages import ROOT, blocks, missing_lines
 
-from recsys_jax.cli import flags, main
-from recsys_jax.cli.command import study_command
+from recsys_jax.cli import main
+from recsys_jax.cli.command import parse
 
 PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
 _PROGRAM = re.compile(
@@ -50,7 +50,7 @@ def test_a_pages_examples_work(page, cli, capsys):
                 status, printed, errors = cli(name, *shlex.split(rest, comments=True), *small)
                 assert status == 0, errors
             else:
-                flags.parse(main._command(name).options, shlex.split(rest, comments=True))
+                parse(main._command(name).options, shlex.split(rest, comments=True))
 
 
 def _trains(name, rest):
@@ -89,7 +89,7 @@ def test_the_study_in_the_build_notes_runs_and_resumes(cli, monkeypatch):
     )
     Path("lengths.py").write_text(code)
     study = runpy.run_path("lengths.py")["STUDY"]
-    monkeypatch.setitem(main.COMMANDS, "lengths", study_command(study))
+    monkeypatch.setitem(main.COMMANDS, "lengths", main.study_command(study))
     status, out, _ = cli("lengths", "--data=data/orders.csv", "--longer_than=2")
     assert (status, "largest share of long sessions" in out) == (0, True)
     assert "already done" in cli("lengths", "--data=data/orders.csv", "--longer_than=2")[2]

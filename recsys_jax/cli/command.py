@@ -1,17 +1,22 @@
-"""What a command is made of, and the command that runs a study."""
+"""A command, and its flags, which are made from the fields of `Options` classes."""
 
+import csv
 import dataclasses
-import sys
-from collections.abc import Callable
-from pathlib import Path
+import os
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from recsys_jax import api, devices
-from recsys_jax.files import user_path
-from recsys_jax.options import Options, option
-from recsys_jax.readers.cache import cache_folder
-from recsys_jax.readers.read_options import ReadOptions
-from recsys_jax.runs.cluster import Hardware, connect
-from recsys_jax.studies.study import Study
+from absl import flags
+
+from recsys_jax.errors import InputError
+from recsys_jax.options import Options, Shape, fields_of, help_of, shapes
+
+_DEFINERS: dict[type, Any] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,47 +29,62 @@ class Command:
     run: Callable[..., None]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class InputAndOutput(Options):
-    data: tuple[str, ...] = option(
-        (), "A file, a folder or a name from `datasets`. Without it, the data is simulated."
-    )
-    out: str | None = option(
-        None, "The run folder. By default it is under runs/, named after the settings."
-    )
-    overwrite: bool = option(
-        False, "Replace another run in --out, or a file of your own, but never the data."
-    )
-    recompute: bool = option(False, "Reuse no stored cell or checkpoint.")
-
-
-def study_command(study: Study) -> Command:
-    def run(
-        config: Options,
-        places: InputAndOutput,
-        reading: ReadOptions,
-        hardware: Hardware = Hardware(),  # noqa: B008 (frozen)
-    ) -> None:
-        from recsys_jax.report.tables import print_presentation
-
-        if study.trains:
-            devices.configure_process(cache_folder())
-            connect(hardware)
-        result = api.execute(
-            study,
-            config,
-            places.data,
-            reading,
-            user_path(places.out) if places.out else None,
-            places.overwrite,
-            hardware.cells_at_once,
-            default_parent=Path("runs"),
-            recompute=places.recompute,
-            own_process=True,
+def parse(classes: Sequence[type[Options]], arguments: Sequence[str]) -> list[Options]:
+    values = flags.FlagValues()  # Its own, since global flags would collide between commands.
+    for options in classes:
+        for name, shape in shapes(options).items():
+            define = _DEFINERS.get(shape.element, flags.DEFINE_string)
+            (flags.DEFINE_multi_string if shape.many else define)(
+                name, None, "", flag_values=values
+            )
+    try:
+        _, *stray = values(["", *arguments])
+    except flags.Error as error:
+        raise InputError(f"{str(error).rstrip('.')}. See --help.") from None
+    if stray:
+        raise InputError(
+            f"{stray[0]!r} belongs to no flag. Write --name=value, with quotes around spaces."
         )
-        if result.folder:  # Of several processes, one writes the results.
-            print_presentation(result.presentation)
-            print(f"\nSaved in {result.folder}", file=sys.stderr)
+    return [
+        options(
+            **{
+                name: _elements(name, shape, given) if shape.many else given
+                for name, shape in shapes(options).items()
+                if (given := values[name].value) is not None
+            }
+        )
+        for options in classes
+    ]
 
-    options = (study.config, InputAndOutput, ReadOptions, *([Hardware] if study.trains else []))
-    return Command(study.name, study.about, options, run)
+
+def _elements(name: str, shape: Shape, given: Sequence[str]) -> list[Any]:
+    """A list is comma-separated, or the flag is repeated. A path that exists is never split."""
+    texts = []
+    for text in given:
+        whole = "," in text and os.path.exists(text)  # noqa: PTH110 (Path raises on long text)
+        rows = [[text]] if whole else csv.reader(text.splitlines(), skipinitialspace=True)
+        texts += [cell for row in rows for cell in row]
+    texts = [text.strip() for text in texts if text.strip()]
+    if not texts:
+        raise InputError(f"--{name} is empty. Give it a value, or leave it out.")
+    if shape.element not in (int, float):
+        return texts
+    try:
+        return [shape.element(text) for text in texts]
+    except ValueError:
+        raise InputError(f"--{name} takes numbers between commas, not {given[-1]!r}.") from None
+
+
+def help_text(classes: Sequence[type[Options]]) -> str:
+    lines = []
+    for options in classes:
+        for field in fields_of(options):
+            default = field.default
+            shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
+            shown = f"{shown:.4g}" if isinstance(shown, float) else shown
+            unset = shown is None or shown is False or shown == ""
+            lines.append(f"  --{field.name}" + ("" if unset else f" (default: {shown})"))
+            text = help_of(field)
+            lines += textwrap.wrap(text, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        lines.append("")
+    return "\n".join(lines)

@@ -1,20 +1,75 @@
 """`recsys-jax NAME --flags`: the one dispatcher, behind every script in `experiments/` too."""
 
+import dataclasses
 import difflib
 import importlib.metadata
 import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
-from recsys_jax.cli import benchmark, datasets, flags, minimize, recommend, report, simulate
-from recsys_jax.cli.command import Command, study_command
+from recsys_jax import api, devices
+from recsys_jax.cli import minimize, recommend, small_commands
+from recsys_jax.cli.command import Command, help_text, parse
 from recsys_jax.errors import OUT_OF_MEMORY, InputError, is_out_of_memory
+from recsys_jax.files import user_path
+from recsys_jax.options import Options, option
+from recsys_jax.readers.cache import cache_folder
+from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.report.tables import print_presentation
+from recsys_jax.runs.cluster import Hardware, connect
 from recsys_jax.studies import describe, reproduce
 from recsys_jax.studies.data_size import retention, saturation, sufficiency
 from recsys_jax.studies.markets import similarity, transfer
 from recsys_jax.studies.ratings import adaptive_rates, beta_prediction, beta_sweep, factorize
 from recsys_jax.studies.scoring import evaluate, train
+from recsys_jax.studies.study import Study
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class InputAndOutput(Options):
+    data: tuple[str, ...] = option(
+        (), "A file, a folder or a name from `datasets`. Without it, the data is simulated."
+    )
+    out: str | None = option(
+        None, "The run folder. By default it is under runs/, named after the settings."
+    )
+    overwrite: bool = option(
+        False, "Replace another run in --out, or a file of your own, but never the data."
+    )
+    recompute: bool = option(False, "Reuse no stored cell or checkpoint.")
+
+
+def study_command(study: Study) -> Command:
+    def run(
+        config: Options,
+        places: InputAndOutput,
+        reading: ReadOptions,
+        hardware: Hardware = Hardware(),  # noqa: B008 (frozen)
+    ) -> None:
+        if study.trains:
+            devices.configure_process(cache_folder())
+            connect(hardware)
+        result = api.execute(
+            study,
+            config,
+            places.data,
+            reading,
+            user_path(places.out) if places.out else None,
+            places.overwrite,
+            hardware.cells_at_once,
+            default_parent=Path("runs"),
+            recompute=places.recompute,
+            own_process=True,
+        )
+        if result.folder:  # Of several processes, one writes the results.
+            print_presentation(result.presentation)
+            print(f"\nSaved in {result.folder}", file=sys.stderr)
+
+    options = (study.config, InputAndOutput, ReadOptions, *([Hardware] if study.trains else []))
+    return Command(study.name, study.about, options, run)
+
 
 COMMANDS = {
     command.name: command
@@ -34,10 +89,10 @@ COMMANDS = {
         study_command(train.STUDY),
         study_command(factorize.STUDY),
         recommend.COMMAND,
-        report.COMMAND,
-        datasets.COMMAND,
-        simulate.COMMAND,
-        benchmark.COMMAND,
+        small_commands.REPORT,
+        small_commands.DATASETS,
+        small_commands.SIMULATE,
+        small_commands.BENCHMARK,
     )
 }
 _HELP = {"--help", "-h", "-help", "--helpfull", "--helpshort"}
@@ -96,9 +151,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
     command = _command(arguments[0])
     if _HELP.intersection(arguments):
         print(f"usage: recsys-jax {command.name} [--flag=value ...]\n\n{command.about}\n")
-        print(flags.help_text(command.options), end="")
+        print(help_text(command.options), end="")
     else:
-        command.run(*flags.parse(command.options, arguments[1:]))
+        command.run(*parse(command.options, arguments[1:]))
 
 
 def _command(name: str) -> Command:

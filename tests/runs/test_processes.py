@@ -19,7 +19,8 @@ pytestmark = pytest.mark.slow
 # Checkpoints come after every block, and a worker that has saved one waits while $HOLD exists.
 # Training leaves files named after its process. No figure is drawn, which would be slow.
 _PROGRAM = """
-import os, pathlib, time
+import os, pathlib, signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # The parent may be ignoring it.
 from recsys_jax.report import output
 output.write_figure = lambda *_: ""
 from recsys_jax.runs import cell, workers
@@ -64,7 +65,6 @@ class Study:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as process:
             try:
                 yield process

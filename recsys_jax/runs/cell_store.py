@@ -1,1 +1,0 @@
-from recsys_jax.runs.cell import Outcome as Outcome  # SHIM
