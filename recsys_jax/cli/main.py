@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import importlib.metadata
 import io
 import os
 import sys
@@ -19,6 +18,7 @@ from recsys_jax.readers.cache import cache_folder
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.tables import print_presentation
 from recsys_jax.runs.cluster import Hardware, connect
+from recsys_jax.runs.folder import version_of
 from recsys_jax.studies import describe, reproduce
 from recsys_jax.studies.data_size import retention, saturation, sufficiency
 from recsys_jax.studies.markets import similarity, transfer
@@ -140,7 +140,7 @@ def _fail(message: str, status: int) -> int:
 
 def _dispatch(arguments: Sequence[str]) -> None:
     if "--version" in arguments:
-        print(f"recsys-jax {importlib.metadata.version('recsys-jax')}")
+        print(f"recsys-jax {version_of('recsys-jax') or '(not installed)'}")
         return
     if not arguments or arguments[0] in {*_HELP, "help"}:
         print("usage: recsys-jax COMMAND [--flag=value ...]\n")

@@ -156,7 +156,7 @@ def replaced_files(folder: Path, study: str, cells: Collection[str]) -> list[Pat
 
 
 def write_manifest(folder: Path, record: Mapping[str, Any]) -> None:
-    versions = {"python": platform.python_version()} | {p: _version(p) for p in _PACKAGES}
+    versions = {"python": platform.python_version()} | {p: version_of(p) for p in _PACKAGES}
     files.write_json(
         folder / MANIFEST, {"format_version": FORMAT_VERSION, **record, "versions": versions}
     )
@@ -187,7 +187,7 @@ def _listed_exhibits(folder: Path) -> list[Path]:
         return []
 
 
-def _version(package: str) -> str | None:
+def version_of(package: str) -> str | None:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

@@ -1,5 +1,6 @@
 """An accelerator, played by stand-ins: the host works beside it, and only its users take it."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import proclimits
 import pytest
 
 import recsys_jax as rj
-from recsys_jax import devices
+from recsys_jax import devices, triton_calls
 from recsys_jax.errors import DivergedError, InputError
 from recsys_jax.runs import workers
 from recsys_jax.runs.cell import Cell, Grouping
@@ -87,6 +88,15 @@ def test_a_run_names_its_device(capsys, request):
     request.getfixturevalue("tpu")
     rj.saturation(config)
     assert "Device: 1 x tpu (v5e), engine portable, kernels plain" in capsys.readouterr().err
+
+
+def test_a_run_on_a_gpu_records_which_kernels_ran_also_when_it_is_resumed(tmp_path, monkeypatch):
+    config = rj.SaturationConfig(scale=0.001, fractions=1, models="popularity", kernels="gpu")
+    for verdicts in ({"the softmax": "triton"}, {}):  # The second run traces nothing.
+        monkeypatch.setattr(triton_calls, "verdicts", verdicts.copy)
+        rj.saturation(config, out=tmp_path)
+        recorded = json.loads((tmp_path / "run.json").read_text())
+        assert recorded["gpu_kernels"] == {"the softmax": "triton"}
 
 
 @pytest.mark.parametrize("reason", [*HELD, "INTERNAL: no driver"])
