@@ -104,7 +104,7 @@ def jobs_of_the_study() -> list[Job]:
         raise KeyboardInterrupt
 
     settings = {"scale": _SCALE.value, "precision": _PRECISION.value, "engine": "portable"}
-    config = rj.SaturationConfig(market=("sweden",), models=(_MODEL.value,), **settings)  # type: ignore[arg-type]
+    config = rj.SaturationConfig(market=("sweden",), models=(_MODEL.value,), **settings)
     with mock.patch.object(fitting, "fit_together", interrupt), redirect_stderr(io.StringIO()):
         try:
             rj.saturation(config)

@@ -105,11 +105,12 @@ def _packed(rule: Rule, side: Side, bias_place: int) -> jax.Array:
 
 
 def _unpacked(like: Side, table: jax.Array, bias_place: int) -> Side:
-    def learner(columns: slice | int) -> Any:
-        return jax.tree.structure(like.factors).unflatten(jnp.unstack(table[..., columns], axis=1))
+    def of(columns: slice | int) -> Any:
+        arrays = jnp.unstack(table[..., columns], axis=1)
+        return jax.tree.unflatten(jax.tree.structure(like.factors), arrays)
 
     count = like.factors.weight.shape[1]
-    return Side(learner(slice(count)), like.bias and learner(count + bias_place))
+    return Side(of(slice(count)), like.bias and of(count + bias_place))
 
 
 def _trial(rule: Rule, count: int, biases: bool) -> tuple:
@@ -117,10 +118,11 @@ def _trial(rule: Rule, count: int, biases: bool) -> tuple:
     rng, rows = np.random.default_rng(0), 600
     users, items = rng.permuted(np.tile(np.arange(rows), (2, 4, 1)), axis=2).reshape(2, -1)
     # No gradient comes near zero, where rounding would decide the sign that DSSA acts on.
-    values = rng.choice(np.float32([-2, -1.5, 2.5, 3]), len(users))
+    values = rng.choice([-2, -1.5, 2.5, 3], len(users)).astype(np.float32)
     ratings = in_batches([Triples(users, items, values)])[0]
     shapes = [(rows, count)] * 2 + [(rows,)] * 2 * biases
-    weights = Factors(*(np.float32(rng.uniform(0.4, 0.6, shape) / count**0.5) for shape in shapes))
+    drawn = (rng.uniform(0.4, 0.6, shape) / count**0.5 for shape in shapes)
+    weights = Factors(*(jnp.asarray(one, jnp.float32) for one in drawn))
 
     def changes(run: Callable, rate: jax.Array) -> tuple:
         first = model.started(weights, rule)
@@ -128,7 +130,7 @@ def _trial(rule: Rule, count: int, biases: bool) -> tuple:
         return jax.tree.map(jnp.subtract, last[:4], first[:4]), last.state, squares
 
     forms = (functools.partial(changes, run) for run in (epoch, model.plain_epoch))
-    return tuple(jax.jit(jax.vmap(form))(np.float32([0.04, 0.08])) for form in forms)
+    return tuple(jax.jit(jax.vmap(form))(np.array([0.04, 0.08], "f")) for form in forms)
 
 
 @triton.jit
@@ -225,16 +227,16 @@ def _moved(own, partner, error, rate, penalty, RULE: tl.constexpr):
         second *= 1 + tl.where((direction == 0) | (third == 0), 0.0, agreement)
         step, third = rate * second * direction, direction
     elif RULE == "idbd":
-        second += _IDBD_THETA * direction * third
+        second += direction * _IDBD_THETA * third
         own_rate = rate * tl.exp(second)
         step = own_rate * direction
         third = third * tl.maximum(0.0, 1 - own_rate * (partner[0] * partner[0] + penalty)) + step
     elif RULE == "smd":
         total = tl.sum(partner[0] * third + weight * partner[2], 1, keep_dims=True)
         curved = total * partner[0] - error * partner[2] + penalty * third
-        second *= tl.maximum(0.5, 1 + _SMD_THETA * direction * third)
+        second *= tl.maximum(0.5, 1 + direction * _SMD_THETA * third)
         step = rate * second * direction
-        third = _SMD_DECAY * third + rate * second * (direction - _SMD_DECAY * curved)
+        third = third * _SMD_DECAY + rate * second * (direction - curved * _SMD_DECAY)
     else:
         squared = partner[0] * partner[0]
         second += squared

@@ -58,7 +58,7 @@ def _both(function, *arguments):
         pytest.param(mf.SGD, 1, True, marks=pytest.mark.slow),
         pytest.param(mf.DSSA, 3, True, marks=pytest.mark.slow),
         pytest.param(mf.IDBD, 3, True, marks=pytest.mark.slow),
-        (mf.SMD, 3, True),
+        pytest.param(mf.SMD, 3, True, marks=pytest.mark.slow),
         pytest.param(mf.DAMPED, 3, True, marks=pytest.mark.slow),
     ],
 )

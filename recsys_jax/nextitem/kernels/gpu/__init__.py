@@ -16,7 +16,8 @@ from recsys_jax.nextitem.kernels.plain import NO_TARGET, Spans
 from recsys_jax.nextitem.networks import Gates, Recurrence
 from recsys_jax.triton_calls import MOST_ELEMENTS, MOST_PROGRAMS
 
-_TOLERANCES = {EXACT: 1e-4, "tensorfloat32": 2e-2, "bfloat16": 1e-1}
+# Of an array's largest element. Rounding alone gives at most a quarter of these.
+_TOLERANCES = {EXACT: 1e-4, "tensorfloat32": 5e-3, "bfloat16": 4e-2}
 
 
 def recur(recurrence: Recurrence, gates: Gates, inputs: jax.Array, spans: Spans) -> jax.Array:
@@ -83,12 +84,12 @@ def _try_recurrence(recurrence: Recurrence, units: int) -> tuple:
         return outputs, pull(jnp.sin(outputs))
 
     forms = _recur, functools.partial(plain.recur, unroll=1)
-    return _both(results, forms, Gates(*weights, of_state / units**0.5), inputs)
+    return _both(results, forms, Gates._make([*weights, of_state / units**0.5]), inputs)
 
 
 def _try_softmax(width: int, precision: str) -> tuple:
     """Two models, with so many items and targets that every loop turns, and ends within a tile."""
-    positions, items, real = 128, 2100, np.int32([70, 9])
+    positions, items, real = 128, 2100, np.array([70, 9], np.int32)
     features, table, bias = _normal((positions, width), (items, width), (items,))
     drawn = np.random.default_rng(0).integers(items, size=(2, positions), dtype=np.int32)
     targets = np.where(np.arange(positions) < real[:, None], drawn, NO_TARGET)
