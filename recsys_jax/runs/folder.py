@@ -24,6 +24,12 @@ _SAVE_A_MODEL = ("train", "factorize")
 MAKER = "recsys-jax"  # Figures and LaTeX tables bear it.
 _OF_THE_DEVICE = ("engine", "kernels")  # They are chosen anew, wherever a run goes on.
 _HOW_IT_RUNS = (*_OF_THE_DEVICE, "precision")
+# Releases 0.1 and 0.2 recorded no such options, and set aside no refund, guest or deleted product.
+_READ_BY_EARLIER_RELEASES = {
+    "quantity_column": "none",
+    "guest_ids": ["none"],
+    "deleted_items": ["none"],
+}
 _PACKAGES = ("recsys-jax", "jax", "jaxlib", "flax", "optax", "numpy", "pyarrow", "scipy")
 
 
@@ -43,14 +49,21 @@ def identity(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in _HOW_IT_RUNS}
 
 
-def recorded_settings(folder: Path, study: str) -> dict[str, Any]:
-    """Those with which a run of `study` began in this folder, and which it goes on with."""
+def recorded_settings(folder: Path, study: str, reads: bool = False) -> dict[str, Any]:
+    """Those with which a run of `study` began in this folder, and which it goes on with.
+
+    If it `reads` data, they include how. The values of --keep are not recorded.
+    """
     try:
         stored = read_manifest(folder)
     except InputError:  # No run is there, or `claim` will say what is wrong with it.
         return {}
-    settings = stored["config"] if stored["study"] == study else {}
-    return {name: value for name, value in settings.items() if name not in _OF_THE_DEVICE}
+    if stored["study"] != study:
+        return {}
+    settings = stored["config"]
+    if reads and isinstance(reading := stored.get("reading"), dict):
+        settings = _READ_BY_EARLIER_RELEASES | reading | settings
+    return {name: v for name, v in settings.items() if name not in (*_OF_THE_DEVICE, "keep")}
 
 
 def unfinished(parent: Path, study: str, request: str) -> Path | None:
