@@ -1,6 +1,7 @@
 """A file of carts: one on each line, or a table in any form that sessions can have."""
 
 import csv
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from recsys_jax.readers.formats.delimited import find_header
 from recsys_jax.readers.formats.table import DataFile
 from recsys_jax.readers.loading import opened
 from recsys_jax.readers.preparation import check_ids, in_order
-from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
 from recsys_jax.readers.sources import data_files
 
 CountKnown = Callable[[list[str]], int]
@@ -101,6 +102,8 @@ def _from_lines(file: DataFile, options: ReadOptions, count_known: CountKnown) -
 
 
 def _from_table(source: str, options: ReadOptions) -> CartFile:
+    # Only the model knows whether 0 is an item.
+    options = dataclasses.replace(options, deleted_items=options.deleted_items or (NO_COLUMN,))
     with opened(source, options, SESSIONS) as tables:
         events = read_events(tables, records=True)
     drop_unwanted(events, tables)

@@ -31,6 +31,10 @@ _NO_VALUE = (
     "0000-00-00",
     "00.00.0000",
     "00/00/0000",
+    "1/0/1900",  # how a spreadsheet shows 0 as a date
+    "00/01/1900",
+    "00.01.1900",
+    "1900-01-00",
 )
 # Unlike NA or NULL, these are never an id: (not set), <NA>, #N/A, \N.
 _NOT_SET = (

@@ -28,9 +28,8 @@ class DoubtfulDatesError(Exception):
 def is_placeholder(days: np.ndarray) -> np.ndarray:
     """Days such as 1753-01-01, 1899-12-30 and 9999-12-31, if years part them from the others."""
     shifted = (days.astype(np.int64) + 2).astype("datetime64[D]")
-    likely = ((shifted - shifted.astype("datetime64[Y]")).astype(int) < 4) | np.isin(
-        days, _LAST_DAYS
-    )
+    new_year = (shifted - shifted.astype("datetime64[Y]")).astype(int) < 4
+    likely = new_year | (days < 0) | np.isin(days, _LAST_DAYS)
     regular = days[~likely | (np.abs(days - today()) < FAR)]
     if not len(regular):
         return np.zeros(len(days), bool)

@@ -69,7 +69,7 @@ class Events:
         """Of rows that are grouped. The same id in two markets is two sessions."""
         return group_starts(self.arrays["session"], self.arrays["market"])
 
-    def roles(self, prefix: str) -> list[str]:
+    def roles(self, prefix: str | tuple[str, ...]) -> list[str]:
         return [role for role in self.arrays if role.startswith(prefix)]
 
 
@@ -288,10 +288,16 @@ def _mark_duplicates(events: Events) -> None:
             return
         roles = [role for role in ("time", "customer") if role in arrays]
         groups = combined([np.unique(arrays[role], return_inverse=True)[1] for role in roles])
-    roles = [r for r in arrays if r.startswith(("item", "market", "time", "position", REFUND))]
-    roles += events.roles("customer")
-    found = repairs.duplicates(groups, parts, [arrays[r] for r in roles + events.roles(SCOPE)])
-    if found.any():
+    roles = events.roles(("item", "market", "position", "customer", REFUND, SCOPE))
+    keys = [arrays[role] for role in roles]
+    if "time" in arrays:  # A date counts to the minute, since a spreadsheet drops the seconds.
+        keys.append(
+            np.where(arrays["time"] > 1e8, np.floor(arrays["time"] / 60) * 60, arrays["time"])
+        )
+    original = repairs.originals(groups, parts, keys)
+    if (found := original != np.arange(len(original))).any():
+        for role in events.roles(FAILS):  # An order's status may have changed in between.
+            arrays[role][original[found]] = arrays[role][found]
         arrays[DUPLICATE] = found
 
 

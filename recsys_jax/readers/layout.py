@@ -21,11 +21,18 @@ from recsys_jax.readers.sample import (
     FEWEST_ROWS,
     Sample,
     codes_of,
+    distinct,
     mostly_determines,
     share_that_differs,
 )
 
 SCOPE, OF_ORDER = "scope:", "of order:"
+_PRODUCT = "(lineitems?)?(product|item|article|artikel|title)"
+_LIKE_A_QUANTITY = (
+    "(?!.*(stock|hand|avail|refund|return|cancel|back|remain|invent|balance|fill|open|bestand|lager))"
+    ".*(qty|quantity|menge|cantidad|quantit[éeà]).*|stk|qt(a|à|d|de)|m[äæe]n?gde?|množství|mennyiség"
+    "|cantitate|miktar|ποσότητα|個数|수량"
+)
 _NO_HEADER = (
     " If it has no header, give the columns' numbers, as in --session_column=1 --item_column=3, "
     "or --file_format=baskets for a basket a line."
@@ -207,7 +214,10 @@ class _Choice:
     def _quantity(self) -> None:
         if self.options.quantity_column or self.layout.published:
             return
-        for column in columns.named_like(columns.QUANTITY, self.headers, self.taken):
+        patterns = columns.QUANTITY, _LIKE_A_QUANTITY
+        for column in (
+            i for p in patterns for i in columns.named_like(p, self.headers, self.taken)
+        ):
             text = self.sample.text(column).drop_null()
             numbers = as_numbers(text)[0]
             if np.isfinite(numbers).sum() <= 0.9 * len(text):
@@ -227,12 +237,21 @@ class _Choice:
         sample, item, lists = self.sample, self.layout.columns["item"], self.part.table.lists
         if self.options.item_separator or self.layout.published:
             return
-        for pattern in (*columns.NAMES, "(lineitems?)?(product|item|article|artikel|title)"):
-            for column in columns.named_like(pattern, self.headers, self.taken):
-                alike = (column in lists) == (item in lists) and sample.numbers(column) is None
-                if alike and mostly_determines(sample.codes(item), sample.codes(column)):
-                    self.layout.columns["name"] = column
-                    return
+        items = sample.codes(item)
+        found = [
+            i
+            for one in (*columns.NAMES, _PRODUCT)
+            for i in columns.named_like(one, self.headers, self.taken)
+        ]
+        if 0 < distinct(items) < 0.7 * sample.values(item) < 0.7 * len(sample):
+            # Where items are blank, any column will do that has about one value for each.
+            sample.load(others := sorted({*range(len(self.headers))} - self.taken))
+            found += [i for i in others if distinct(sample.codes(i)) > 0.7 * distinct(items) > 1]
+        for column in found:
+            alike = (column in lists) == (item in lists) and sample.numbers(column) is None
+            if alike and mostly_determines(items, sample.codes(column)):
+                self.layout.columns["name"] = column
+                return
 
     def _is_free(self, column: int, role: str) -> bool:
         """A field of another list than the items', such as an order's refunds, plays no role."""

@@ -29,7 +29,7 @@ _ZERO = r"^(0+|-1)$"
 _IDS_JUDGED, _ROWS_JUDGED = 200, 200_000
 _COUNTED = (
     re.compile(rf"(?P<count>{COUNT_FIRST})\s*(?P<item>\S.*)", re.S),
-    re.compile(r"(?P<item>.*\S) \(?(?:[\xd7xX*]|[Qq]ty:?) ?(?P<count>-?\d+)\)?", re.S),
+    re.compile(r"(?P<item>.*\S)(?: \(?(?:[\xd7xX*]|[Qq]ty:?)|\xd7) ?(?P<count>-?\d+)\)?", re.S),
     re.compile(r"(?P<item>.*\S) ?\((?P<count>-?\d{1,3})\)", re.S),
 )
 _FIELD = r"""(?i)(?:^|[|;,{\n])\s*["']?(?:%s)["']?\s*[:=]\s*["']?(%s[^|;,"'}\n]*)"""
@@ -68,7 +68,9 @@ def _stand_ins(coded: Coded, sessions: np.ndarray | None) -> list[str]:
     if sum(bool(re.fullmatch(r"-\d+", one)) for one in first) > 1:
         return []
     numbers = sorted({int(one) for one in first if one.isdecimal() and len(one) < 19} - {0})
-    apart = len(numbers) < 3 or numbers[0] >= min(1000, 10 * np.median(np.diff(numbers)))
+    step = np.median(np.diff(numbers)) if len(numbers) >= 3 else 0
+    # Whoever counts from 0 leaves few gaps, but a sample of their data may.
+    apart = not step or numbers[0] >= min(100, 10 * step) or (sessions is not None and step >= 5)
     return [
         ids[zero].as_py()
         for zero in zeros
@@ -132,7 +134,8 @@ def _are_quantities(pairs: list[tuple[str, str]], one_may_be_bare: bool) -> bool
     """No product is called `1 x Tea`, but one may be called `6 x Cola` or `4 x 6 Frame`."""
     counted = [(item, re.split(r"\D", count)[0]) for item, count in pairs if count]
     if len(counted) >= 0.9 * len(pairs):
-        return any(count == "1" for _, count in counted)
+        several = len({item for item, _ in counted}) > max(1, len(counted) / 20)
+        return several and any(count == "1" for _, count in counted)
     bare = {item for item, count in pairs if not count}
     also_bare = sum(item in bare for item, _ in counted)
     return one_may_be_bare and also_bare >= max(3, 0.5 * len(counted))
@@ -150,13 +153,13 @@ def _unpacked(cell: str, label: str) -> tuple[str, str]:
     return item, counts[0]
 
 
-def duplicates(groups: np.ndarray, parts: np.ndarray, keys: Sequence[np.ndarray]) -> np.ndarray:
-    """The rows that an earlier part has too, if the parts overlap. Parts rise within a group.
+def originals(groups: np.ndarray, parts: np.ndarray, keys: Sequence[np.ndarray]) -> np.ndarray:
+    """Each row's first copy, in an earlier part if the parts overlap. Parts rise within a group.
 
     They overlap if the groups that they share are mostly the same in both. A session that merely
     runs on into the next part may repeat an item by chance.
     """
-    found = np.zeros(len(groups), bool)
+    found = np.arange(len(groups), dtype=np.int32)
     first, last = np.zeros((2, groups.max() + 2), parts.dtype)
     first[groups[::-1]], last[groups] = parts[::-1], parts
     shared = np.flatnonzero((first != last)[groups] & (groups != MISSING))
@@ -171,5 +174,5 @@ def duplicates(groups: np.ndarray, parts: np.ndarray, keys: Sequence[np.ndarray]
         _, earliest, twin, copies = np.unique(combined([same, nth]), True, True, True)
         if np.mean(copies[twin] > 1) < 0.6 or len(np.unique(same[copies[twin] > 1])) < 2:
             return found
-    found[np.delete(shared, earliest)] = True
+    found[shared] = shared[earliest[twin]]
     return found

@@ -187,6 +187,8 @@ def test_the_first_of_each_month_is_not_taken_for_twelve_days(read):
         (str, "1969-12-31 19:00:00"),
         (str, "2000-01-01"),
         (str, "0000-00-00"),
+        (str, "1858-11-17"),
+        (lambda time: f"{time:%d/%m/%Y %H:%M}", "00/01/1900"),
         (lambda time: f"{time:%m/%d/%Y %H:%M}", "12/30/1899"),
         (lambda time: f"{time:%d.%m.%y %H:%M}", "01.01.70 01:00"),
         (lambda time: f"{time:%y/%m/%d %H:%M}", "70/01/01 00:00"),
@@ -422,7 +424,11 @@ def test_counted_items_with_commas_refunds_and_bare_ones(items):
 
 
 def test_sizes_and_packs_are_no_quantities(items):
-    for names in (["4 x 6 Frame", "5 x 7 Frame"], ["6 x Cola", "Cola", "1 x 2 Brick", "Vase (1)"]):
+    for names in (
+        ["4 x 6 Frame", "5 x 7 Frame"],
+        ["Phone X1", "Phone X2"],
+        ["6 x Cola", "Cola", "1 x 2 Brick", "Vase (1)"],
+    ):
         assert items({"items": [names]}) == [names]
 
 
@@ -504,3 +510,34 @@ def test_the_real_misreads(real_data):
         if "customers" in expected:
             found["customers"] = len({*customers_of(data)} - {None})
         assert all(found[key] == expected[key] for key in found.keys() & expected.keys()), name
+
+
+def test_overlapping_parts_may_differ_in_status_and_seconds(items):
+    def export(status, pattern, orders):
+        late = datetime.timedelta(seconds=17)
+        return as_csv(lines(orders, time=lambda o, t, *_: f"{t + late:{pattern}}", status=status))
+
+    early = export(lambda o, *_: "paid" if o < 545 else "open", "%Y-%m-%d %H:%M:%S", SHOP[:50])
+    late = export(lambda *_: "paid", "%d/%m/%Y %H:%M", SHOP[40:])
+    assert items(packed(early, late), keep="status=paid") == BASKETS
+
+
+def test_names_and_quantities_under_other_headers(items):
+    other = {"Färg": lambda o, t, c, i: "red", "Benämning": lambda o, t, c, i: f"Te {i}"}
+    rows = lines(sku=lambda o, t, c, i: i if i % 4 else "", QtyShipped=lambda *_: 1, **other)
+    rows.append(rows[0] | {"QtyShipped": -1})
+    assert items(source(rows)) == [[str(i) if i % 4 else f"Te {i}" for i in b] for *_, b in SHOP]
+
+
+def test_a_rare_zero_among_a_shops_scattered_ids(items):
+    rows = lines(sku=lambda o, t, c, i: 13 * (i - 208), qty=lambda *_: 1)
+    assert items(source([*rows, rows[0] | {"sku": 0}])) == items(source(rows))
+
+
+def test_counted_items_suggest_their_separator(cured):
+    rows = [
+        {"order": o, "products": ", ".join(f"{1 + o % 2}\xd7 T{i}" for i in b)}
+        for o, _, _, b in SHOP
+    ]
+    found = cured(source(rows), "--item_separator=,")
+    assert found == sorted([f"T{item}" for item in basket] for basket in BASKETS)

@@ -106,7 +106,10 @@ def _is_counting_header(rows: Lines) -> bool:
     if len(first) < 2 or first != [str(i) for i in range(len(first))]:
         return False
     below = rows[1]
-    goes_on = below[0] == "0" and all(map(str.isdecimal, below)) and int(below[1]) > 1
+    own = [
+        int(row[1]) for row in rows if row[0] == "0" and all(map(str.isdecimal, row[1:2] or "-"))
+    ]
+    goes_on = below[0] == "0" and all(map(str.isdecimal, below)) and own == sorted({*own})
     return not (goes_on and len(rows[0]) <= 3 == len(below) and rows[0][0])
 
 
