@@ -1,12 +1,10 @@
 """Runs a study from its inputs to its run folder. Commands and Python functions both call this."""
 
-import csv
 import dataclasses
-import io
 import json
 import os
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ from recsys_jax.engines import Engine, EngineChoice
 from recsys_jax.errors import InputError, listed
 from recsys_jax.guard import Guard
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.options import Options, changed_in, given_in, settings_of
+from recsys_jax.options import Options, as_flags, changed_in, given_in, settings_of
 from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.output import check_result, write_result
@@ -136,7 +134,7 @@ def _as_begun(config: Options, study: Study, folder: Path) -> tuple[Options, str
     except InputError:  # Such as a model of the user's own. Claiming the folder names what differs.
         return config, ""
     return config, (
-        f"The run in {folder} goes on as it began, so it keeps {shlex.join(_flags(kept))}. For a "
+        f"The run in {folder} goes on as it began, so it keeps {shlex.join(as_flags(kept))}. For a "
         "new run, give --overwrite or another --out."
     )
 
@@ -171,7 +169,7 @@ def _record(
     engine: Engine | None,
 ) -> dict[str, Any]:
     """What run.json says of a run. It is passed on with the report, so it hides --keep's values."""
-    reading = _without_ids(reading)
+    reading = _without_values(reading)
     return {
         "study": study.name,
         "config": settings_of(inputs.config),
@@ -202,22 +200,9 @@ def _command(study: Study, config: Options, sources: Sequence[Any], reading: Rea
     """The command line that gives the same result."""
     paths = [str(s) if isinstance(s, str | os.PathLike) else "YOUR_FILE" for s in sources]
     words = ["recsys-jax", study.name, *(f"--data={path}" for path in paths)]
-    return shlex.join([*words, *_flags(changed_in(config)), *_flags(changed_in(reading))])
+    return shlex.join([*words, *as_flags(changed_in(config)), *as_flags(changed_in(reading))])
 
 
-def _flags(settings: Mapping[str, Any]) -> list[str]:
-    return [
-        f"--{name}={_comma_list(value) if isinstance(value, tuple | list) else value}"
-        for name, value in settings.items()
-    ]
-
-
-def _without_ids(reading: ReadOptions) -> ReadOptions:
-    keep = (str(Condition.parse(text).without_ids(reading)) for text in reading.keep)
+def _without_values(reading: ReadOptions) -> ReadOptions:
+    keep = (str(Condition.parse(text).without_values()) for text in reading.keep)
     return dataclasses.replace(reading, keep=tuple(keep))
-
-
-def _comma_list(values: Iterable[Any]) -> str:
-    line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(values)
-    return line.getvalue()

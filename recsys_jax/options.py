@@ -3,14 +3,16 @@
 The command line makes its flags from these fields, and a public config its docstring.
 """
 
+import csv
 import dataclasses
 import inspect
+import io
 import math
 import numbers
 import textwrap
 import types
 import typing
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 from recsys_jax.errors import InputError
@@ -176,3 +178,16 @@ def changed_in(options: Options) -> dict[str, Any]:
     """The settings that differ from their defaults."""
     defaults = {field.name: field.default for field in dataclasses.fields(options)}
     return {name: value for name, value in settings_of(options).items() if value != defaults[name]}
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    """The words of a command line that give these settings."""
+
+    def text(value: Any) -> Any:
+        if not isinstance(value, tuple | list):
+            return value
+        line = io.StringIO()
+        csv.writer(line, lineterminator="").writerow(value)
+        return line.getvalue()
+
+    return [f"--{name}={text(value)}" for name, value in settings.items()]

@@ -10,7 +10,7 @@ from recsys_jax.errors import InputError
 from recsys_jax.errors import UnknownItemsWarning as UnknownItemsWarning
 from recsys_jax.files import user_path
 from recsys_jax.minimization import minimize as minimize
-from recsys_jax.minimization.config import MinimizeConfig as MinimizeConfig
+from recsys_jax.minimization.policy import MinimizeConfig as MinimizeConfig
 from recsys_jax.nextitem.models.custom import custom_model as custom_model
 from recsys_jax.options import Options, described
 from recsys_jax.readers.loading import load_ratings as load_ratings

@@ -6,7 +6,7 @@ import sys
 from recsys_jax import minimization as minimize
 from recsys_jax.cli.command import Command
 from recsys_jax.errors import InputError
-from recsys_jax.minimization.config import MinimizeConfig
+from recsys_jax.minimization.policy import MinimizeConfig
 from recsys_jax.options import Options, option
 from recsys_jax.readers.read_options import ReadOptions
 
@@ -14,19 +14,21 @@ from recsys_jax.readers.read_options import ReadOptions
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExportAndFolder(Options):
     data: tuple[str, ...] = option(
-        (), "The export, which is never changed. With --previous it may be left out."
+        (), "The export, which is never changed. A run that only forgets needs none."
     )
     out: str | None = option(
-        None, "A new folder, for the kept rows, the aggregate and the receipt."
+        None, "The folder of the result. An earlier one there is gone on from, and replaced."
     )
-    overwrite: bool = option(False, "Replace an earlier result in --out, but never an input.")
+    overwrite: bool = option(
+        False, "Start anew in --out, unless that loses an aggregate or a list of the forgotten."
+    )
 
 
 def _run(config: MinimizeConfig, places: ExportAndFolder, reading: ReadOptions) -> None:
     from recsys_jax.report.tables import print_presentation
 
     if not places.out:
-        raise InputError("Name a new folder for the result with --out.")
+        raise InputError("Name the folder of the result with --out.")
     result = minimize.minimize(
         config, places.data, out=places.out, reading=reading, overwrite=places.overwrite
     )

@@ -21,6 +21,7 @@ from recsys_jax.options import Options, option
 from recsys_jax.readers.cache import cache_folder
 from recsys_jax.readers.cart_files import CartFile, carts_in, read_carts
 from recsys_jax.readers.csv_output import write_csv
+from recsys_jax.readers.id_lists import read_ids
 from recsys_jax.readers.loading import opened
 from recsys_jax.readers.ratings import read_ratings
 from recsys_jax.readers.read_options import ReadOptions
@@ -164,13 +165,12 @@ def _for_file(
 
 
 def _listed_items(text: str, flag: str, items: Vocabulary, encoding: str) -> list[str]:
-    if os.path.isfile(path := user_path(text)) and items.encode([text])[0] == UNKNOWN:  # noqa: PTH113
-        try:
-            text = path.read_text(encoding).removeprefix("\ufeff")
-        except UnicodeError as error:
-            raise InputError(f"Cannot read {path} as text ({error}). Set --encoding.") from None
-    elif re.search(r"\.(txt|csv|tsv)$", text) and items.encode([text])[0] == UNKNOWN:
-        raise InputError(f"There is no file {path}. Check {flag}.")
+    def known(ids: list[str]) -> Any:
+        return items.encode(ids) != UNKNOWN
+
+    like_a_path = re.search(r"(?i)\.(txt|[ct]sv|xlsx?|json|dat|li?st)$|^[~.]*/|^[^,]*/[^,]*$", text)
+    if (os.path.isfile(user_path(text)) or like_a_path) and not known([text])[0]:  # noqa: PTH113
+        return list(read_ids(text, flag, encoding, "item", known))
     return [one for _, ids in carts_in(text) for one in ids]
 
 

@@ -5,7 +5,6 @@ import time
 import numpy as np
 
 DAY, YEAR = 86_400, 365  # in seconds, and in days
-_SHORTEST_GAP = 14
 _FEW, _MINORITY = 0.02, 0.25
 
 
@@ -25,7 +24,7 @@ def day_of_iso(text: str) -> int:
     return int(np.datetime64(text, "D").astype(int))
 
 
-def last_regular_day(days: np.ndarray) -> int:
+def last_regular_day(days: np.ndarray, shortest_gap: int = 14, usual_gaps: int = 3) -> int:
     """The last of the orders' `days`, or the one before a gap after which orders are strays.
 
     Strays are a few orders that trickle in after a gap that is long for this shop. After more than
@@ -34,7 +33,7 @@ def last_regular_day(days: np.ndarray) -> int:
     distinct, counts = np.unique(days, return_counts=True)
     gaps, later = np.diff(distinct), len(days) - np.cumsum(counts)[:-1]
     if len(gaps):
-        unusual = gaps > max(_SHORTEST_GAP, 3 * np.quantile(gaps, 0.9, method="lower"))
+        unusual = gaps > max(shortest_gap, usual_gaps * np.quantile(gaps, 0.9, method="lower"))
         few = later <= max(_FEW * len(days), min(2, len(days) // 10))
         a_day = np.median(counts) / np.median(gaps)
         trickle = later < _MINORITY * a_day * (distinct[-1] - distinct[:-1])

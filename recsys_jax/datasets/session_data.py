@@ -56,7 +56,7 @@ def persons(customers: np.ndarray, ids: pa.Array | None) -> np.ndarray:
 
 
 class Folded(Protocol):
-    """Counts of older sessions, which are not at hand. `serving/aggregate.py` has the class."""
+    """Counts of older sessions, which are not at hand. `aggregate.py` has the class."""
 
     @property
     def events(self) -> np.ndarray: ...

@@ -1,23 +1,26 @@
-"""Applies a retention policy to an export. It trains nothing, so it has no cells or run folder."""
+"""Applies a retention policy to an export, in one folder that is updated in place.
 
+`policy` joins the flags with the folder's settings, `order_rows` reads the rows, `applying` gives
+each its fate, and `folder` writes the result. It trains nothing, so it has no cells or run folder.
+"""
+
+import contextlib
 import dataclasses
-import datetime
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from recsys_jax import files
-from recsys_jax.datasets import SIMULATED_MARK
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
-from recsys_jax.minimization import applying, output, present
-from recsys_jax.minimization.config import MinimizeConfig
+from recsys_jax.minimization import applying, folder, order_rows, policy, receipt
+from recsys_jax.minimization.policy import Conditions, MinimizeConfig
+from recsys_jax.minimization.state import State
 from recsys_jax.readers import kept_folder
-from recsys_jax.readers.conditions import Condition
+from recsys_jax.readers.kept_folder import KeptFolder
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.readers.sources import files_in
 from recsys_jax.report.result import Result
@@ -36,91 +39,89 @@ def minimize(
     """Keep the recent orders, and drop the rest or fold them into an aggregate.
 
     Args:
-        config: A `MinimizeConfig`, which says what to keep.
+        config: A `MinimizeConfig`, which says what to keep. Only the first run needs one.
         data: The export, which is never changed: a file or folder, a name that
             `recsys-jax datasets` lists, or an Arrow, pandas or Polars table. Loaded sessions will
             not do, since whole rows are kept.
-        out: The folder for the kept rows, the aggregate and the receipt. With None, nothing is
-            written.
-        reading: `ReadOptions`, for columns and filters.
-        overwrite: Whether to replace an earlier result in `out`.
+        out: The folder for the kept rows, the aggregate and the receipt. If it holds an earlier
+            result, the run goes on from that and replaces it. With None, nothing is written.
+        reading: `ReadOptions`, for columns and filters. The folder remembers them.
+        overwrite: Whether to start anew in place of an earlier result in `out`. That stops if it
+            would lose an aggregate or a list of the forgotten.
 
     Returns:
         A `Result`, whose `summary` is the receipt and whose `results` count the rows by their fate.
 
     Raises:
-        InputError: The data, a setting or `out` cannot be used.
+        InputError: The data, a setting or `out` cannot be used. Nothing was changed.
     """
     if not isinstance(config, MinimizeConfig | None):
         raise InputError(
             "The first argument of minimize is a MinimizeConfig, and the second is the data."
         )
     config, reading = config or MinimizeConfig(), reading or ReadOptions()
-    source = _one_source(config, data)
-    guard = Guard.of([source, config.forget, config.previous], overwrite)
-    folder = None if out is None else files.user_path(out)
-    if folder:
-        output.check(folder, guard)
-    applied = applying.apply(config, source, reading)
-    receipt = _receipt(applied, source, reading)
-    if folder:
-        with output.whole_folder(folder, guard) as partial:
-            receipt["checksums"]["written"] = output.write_data(applied, partial)
-            files.write_json(partial / kept_folder.RECEIPT, receipt)
-    for text in filter(None, [*receipt["warnings"], applied.unmatched_ids]):
+    source, path = _one_source(data), None if out is None else files.user_path(out)
+    previous = files.user_path(config.previous) if config.previous else None
+    if previous and not kept_folder.is_one(previous):
+        raise InputError(
+            f"--previous takes a folder that `minimize` wrote, and {previous} has no "
+            f"{kept_folder.RECEIPT} from it."
+        )
+    in_place = not overwrite
+    if path and previous:
+        in_place = path.exists() and path.samefile(previous)
+    if path:
+        inputs = [source, config.forget, config.unforget, None if in_place else previous]
+        folder.spare_inputs(path, Guard.of(inputs, overwrite))
+    with files.locked(path) if path else contextlib.nullcontext():
+        there = folder.result_in(path) if path else None
+        last = there if there and in_place else KeptFolder.read(previous) if previous else None
+        key = State.of(there).key if there else State().key  # So that their hashes compare.
+        state = State.of(last, key) if last else State(key)
+        state = dataclasses.replace(state, reading=policy.reading_flags(reading, state))
+        if source is None and not last:
+            raise InputError(
+                "Name the export with --data, or an earlier result with --out. `minimize` "
+                "simulates nothing."
+            )
+        config = policy.completed(config, last)
+        conditions, export = Conditions.of(config, reading.keep, state), None
+        if source is not None:
+            export = order_rows.read_export(source, state.reading, conditions.all(), last)
+        elif conditions.added:
+            raise InputError("--keep applies to a new export alone. Give --data, or drop --keep.")
+        applied, checksums = (
+            applying.apply(config, conditions, export, last, state),
+            _checksums(source),
+        )
+        summary = receipt.receipt_of(applied, conditions, checksums, last)
+        if there and there is not last:
+            folder.refuse_loss(there, applied, overwrite)
+        if path and export and not (last or there or config.anew):
+            folder.refuse_to_start_beside(path, export, applied, checksums)
+        if path:
+            folder.write(applied, summary, path)
+    for text in [
+        *summary["warnings"],
+        *(one.unmatched_ids() for one in applied.forgotten.unmatched),
+    ]:
         print(f"Warning: {text}", file=sys.stderr)
-    shown = present.present(receipt, written=folder is not None)
-    return Result(pa.Table.from_pylist(present.fates(receipt)), receipt, shown, folder=folder)
+    shown = receipt.present(summary, written=path is not None)
+    return Result(pa.Table.from_pylist(receipt.fates(summary)), summary, shown, folder=path)
 
 
-def _one_source(config: MinimizeConfig, data: Any) -> Any:
+def _one_source(data: Any) -> Any:
     sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
     if len(sources) > 1:
-        raise InputError("`minimize` takes one --data. Give a later export with --previous.")
-    if not sources and config.previous is None:
-        raise InputError("Name the export with --data. `minimize` simulates nothing.")
+        raise InputError("`minimize` takes one --data. Run it on each export, the oldest first.")
     if sources and isinstance(sources[0], SessionData):
         raise InputError("`minimize` keeps whole rows, so give it the file, not loaded sessions.")
     if sources and kept_folder.is_one(sources[0]):
-        raise InputError(f"{sources[0]} is a result of `minimize`. Give it as --previous.")
+        raise InputError(f"{sources[0]} is a result of `minimize`. Give it as --out or --previous.")
     return sources[0] if sources else None
 
 
-def _receipt(applied: applying.Applied, source: Any, options: ReadOptions) -> dict[str, Any]:
-    """The list of --forget has no checksum here: that of a short list would give its ids away."""
-    config, kept = applied.config, applied.kept
-    last = config.previous and files.user_path(config.previous) / kept_folder.RECEIPT
-    lists = [i for i, field in enumerate(kept.schema) if pa.types.is_nested(field.type)]
-    return {
-        "format_version": kept_folder.FORMAT_VERSION,
-        "made_by": "recsys-jax minimize",
-        "made_at": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        "policy": {
-            "keep_days": config.keep_days,
-            "aggregate": config.aggregate,
-            "min_customers": config.min_customers if config.aggregate else None,
-            "forget": config.forget is not None,
-            "market": list(config.market),
-            "keep": [str(Condition.parse(text).without_ids(options)) for text in options.keep],
-            "undated": config.undated,
-        },
-        **applied.counts,
-        "warnings": [
-            *(["These orders are simulated."] if SIMULATED_MARK in kept.column_names else []),
-            *applied.warnings,
-            *present.warnings(applied.counts, config.min_customers),
-        ],
-        "limits": present.limits(applied.counts),
-        "checksums": {
-            "export": {path.name: kept_folder.checksum(path) for path in _files_of(source)},
-            "previous_receipt": kept_folder.checksum(last) if last else None,
-            "written": {},
-        },
-        "reading": dataclasses.asdict(applied.reading)
-        | {"width": kept.num_columns, "lists": lists},
-    }
-
-
-def _files_of(source: Any) -> list[Path]:
+def _checksums(source: Any) -> dict[str, str]:
     paths = Guard.of([source], overwrite=False).inputs
-    return [p / n for p in paths if p.is_dir() for n in sorted(files_in(p))] or list(paths)
+    found = [p / name for p in paths if p.is_dir() for name in sorted(files_in(p))] or paths
+    return {path.name: kept_folder.checksum(path) for path in found}

@@ -1,95 +1,175 @@
-"""Matches a new export with the rows kept last time, so that nothing counts twice or is lost."""
+"""Matches a new export with the folder's rows, so that nothing counts twice or is lost."""
 
+import collections
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from recsys_jax.datasets.calendar_days import DAY, days_of
+from recsys_jax.datasets.session_data import market_key
 from recsys_jax.errors import InputError
-from recsys_jax.minimization.ledger import Ledger
-from recsys_jax.readers import customers
-from recsys_jax.readers.cells import flags
-from recsys_jax.readers.dates import DAY
+from recsys_jax.minimization.order_rows import OrderRows
 from recsys_jax.readers.ids import MISSING
 
-_FEWEST_MOMENTS = 3  # Fewer may hold equal orders by chance, as where exports meet within a day.
+_FEWEST = 3  # Fewer moments or orders may be equal by chance, as where exports meet within a day.
+_REUSED = "Add the day or the customer to the ids, as in --session_column=id+date:day."
 
 
 class Overlap(NamedTuple):
-    skipped: np.ndarray  # the export's rows that an earlier run has dealt with
-    replaced: np.ndarray  # the last run's rows that the export has again
-    warnings: list[str]
+    """An entry for each row."""
+
+    key: np.ndarray  # the same for all versions of an order. Its refunds have another.
+    replaced: np.ndarray  # the folder's rows that the export has again
+    in_its_place: np.ndarray  # the export's rows that update an order of the folder
+    moved_to: np.ndarray  # the markets that orders were moved into
+    shortened: int  # how many orders now have fewer rows
 
 
-def match(export: Ledger, last: Ledger, last_cut_off: int) -> Overlap:
+class _Versions(NamedTuple):
+    """The orders of the folder, or of the export, by key."""
+
+    rows: np.ndarray
+    begins: np.ndarray
+    ends: np.ndarray
+    contents: np.ndarray
+    customer: np.ndarray
+
+    @classmethod
+    def of(
+        cls, orders: OrderRows, key: np.ndarray, marks: np.ndarray, own: np.ndarray
+    ) -> "_Versions":
+        count, key = key.max(initial=0) + 1, key[own]
+        begins, ends = np.full((2, count), np.nan)
+        contents, customer = (
+            np.zeros(count, np.int64),
+            np.full(count, MISSING, orders.customer.dtype),
+        )
+        np.fmin.at(begins, key, orders.time[own])
+        np.fmax.at(ends, key, orders.time[own])
+        np.add.at(contents, key, marks[own])
+        np.maximum.at(customer, key, orders.customer[own])
+        return cls(np.bincount(key, minlength=count), begins, ends, contents, customer)
+
+
+def match(orders: OrderRows, old: np.ndarray, new: np.ndarray) -> Overlap:
     """The export's version of an order replaces the rows of the stretch of time that it covers.
 
     Rows outside that stretch stay, since two exports may each hold a part of a session.
     """
-    coded = pa.concat_arrays([export.keys(), last.keys()]).dictionary_encode()
-    new, old = np.split(coded.indices.to_numpy(), [len(export.rows)])
-    count = len(coded.dictionary)
-    new_rows, old_rows = (np.bincount(keys, minlength=count) for keys in (new, old))
-    begins, ends = _span(new, export.time, count)
-    old_begins, old_ends = _span(old, last.time, count)
-    both = (new_rows > 0) & (old_rows > 0)
-    replaced = both[old] & ~(last.time < begins[old]) & ~(last.time > ends[old])
+    key, marks = _keys(orders)
+    if not (old.any() and new.any()):
+        return Overlap(key, np.zeros_like(old), np.zeros_like(old), key[:0], 0)
+    was, now = (_Versions.of(orders, key, marks, side) for side in (old, new))
+    first_row = np.unique(key, return_index=True)[1]
+    moves = _other_markets(orders, first_row, was, now, np.unique(orders.market[new]))
+    if moves:
+        renamed = np.arange(len(first_row))
+        renamed[list(moves)] = list(moves.values())
+        key = renamed[key]
+        was, now = (_Versions.of(orders, key, marks, side) for side in (old, new))
+        first_row = first_row[: len(was.rows)]
+    both = (was.rows > 0) & (now.rows > 0)
+    replaced = old & both[key] & ~(orders.time < now.begins[key]) & ~(orders.time > now.ends[key])
+    replaced &= ~_cut_in_two(orders, key, old, new)
 
-    # An order whose date was corrected has the same items, at one other moment.
-    apart = both & ((begins > old_ends) | (ends < old_begins))
-    moved = apart & (begins == ends) & (old_begins == old_ends)
-    contents, old_contents = _contents(export, new, count), _contents(last, old, count)
-    moved &= contents == old_contents
-    _refuse_other_customers(export, last, new, old, apart)
-    baskets = np.bincount(old[last.events.arrays["record"]], minlength=count) > 1
-    absent = baskets & ~both & (old_begins >= np.nanmin(begins)) & (old_ends <= np.nanmax(ends))
-    fresh = (new_rows > 0) & ~both
-    _refuse_renamed((old_begins[absent], old_contents[absent]), (begins[fresh], contents[fresh]))
-    replaced |= moved[old]
+    # An order whose date was corrected has the same items, at one other moment. A second refund
+    # of an item looks just like that.
+    apart = both & ((now.begins > was.ends) | (now.ends < was.begins)) & ~orders.refund[first_row]
+    redated = apart & (now.begins == now.ends) & (was.begins == was.ends)
+    redated &= now.contents == was.contents
+    _refuse_reused_ids(was, now, both, apart, redated)
+    _refuse_renamed(was, now, both, np.bincount(key[orders.row[old[orders.row]]], None, len(both)))
+    replaced |= old & redated[key]
+    in_its_place = new & both[key] & (redated[key] | ~(orders.time < was.begins[key]))
+    shortened = np.count_nonzero(np.bincount(key[replaced], minlength=len(both)) > now.rows)
+    moved_to = np.unique(orders.market[new & np.isin(key, list(moves.values()))])
+    return Overlap(key, replaced, in_its_place, moved_to, int(shortened))
 
-    # A kept order keeps its early rows. Any other row before the cut-off has had its turn.
-    early = export.time < last_cut_off * DAY
-    skipped = early & ~(both[new] & (moved[new] | (export.time >= old_begins[new])))
-    gone = np.bincount(old[replaced], minlength=count)
-    shorter = np.count_nonzero(gone > np.bincount(new[~skipped], minlength=count))
-    far = np.count_nonzero(apart & ~moved & ((begins > old_ends + DAY) | (ends < old_begins - DAY)))
-    warnings = []
-    if shorter:
-        warnings.append(
-            f"{shorter:,} orders have fewer rows in this export than were kept last time. The "
-            "export's rows replace them."
+
+def _keys(orders: OrderRows) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, a key for its order, and a number for its items that adds up over rows.
+
+    A row without an id is known by what it says.
+    """
+    rng = np.random.default_rng(0)
+    marks, weights = np.zeros(len(orders.rows), np.int64), rng.integers(2**62, size=3) * 2 + 1
+    np.add.at(marks, orders.row, rng.integers(2**63, size=len(orders.ids["item"]))[orders.item])
+    eventless = np.flatnonzero(orders.order == MISSING)
+    marks[eventless] = [hash(tuple(filter(None, cells))) for cells in orders.texts(eventless)]
+    place = 2 * orders.market.astype(np.int64) + orders.refund
+    moment = np.round(np.nan_to_num(orders.time, nan=-1) * 1000).astype(np.int64)
+    said = marks + moment * weights[0] + orders.customer * weights[1] + place * weights[2]
+    named = orders.session.astype(np.int64) * 2 * len(orders.ids["market"]) + place
+    keys = pa.array(np.where(orders.session == MISSING, said | -(2**63), named))
+    return keys.dictionary_encode().indices.to_numpy(), marks
+
+
+def _other_markets(
+    orders: OrderRows, first_row: np.ndarray, was: _Versions, now: _Versions, exported: np.ndarray
+) -> dict[int, int]:
+    """The new key of each order whose market was corrected.
+
+    Markets may use the same ids, so two more things must agree. Where the export does not have
+    the old market at all, one of them must be the customer.
+    """
+    ids = np.where(orders.session == MISSING, MISSING, 2 * orders.session + orders.refund)[
+        first_row
+    ]
+    absent, fresh = (now.rows == 0) & (was.rows > 0), (was.rows == 0) & (now.rows > 0)
+    shared = (ids != MISSING) & np.isin(ids, np.intersect1d(ids[absent], ids[fresh]))
+    arrivals, moves = collections.defaultdict(list), {}
+    for b in np.flatnonzero(fresh & shared):
+        arrivals[ids[b]].append(b)
+    for a in np.flatnonzero(absent & shared):
+        for b in arrivals[ids[a]]:
+            known = MISSING not in (was.customer[a], now.customer[b])
+            signs = [was.begins[a] == now.begins[b], was.contents[a] == now.contents[b]]
+            if known:
+                same = was.customer[a] == now.customer[b] and any(signs)
+            else:
+                same = all(signs) and orders.market[first_row[a]] in exported
+            if same:
+                moves[int(a)] = int(b)
+    return moves
+
+
+def _cut_in_two(orders: OrderRows, key: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """The rows of the folder's last order, if the export begins with other items of it."""
+    own = key == key[new.argmax()]
+    before, after = (orders.item[(own & side)[orders.row]] for side in (old, new))
+    goes_on = own[np.flatnonzero(old)[-1]] and not np.isin(after, before).any()
+    return own & goes_on
+
+
+def _refuse_reused_ids(
+    was: _Versions, now: _Versions, both: np.ndarray, apart: np.ndarray, redated: np.ndarray
+) -> None:
+    known = (was.customer != MISSING) & (now.customer != MISSING)
+    if others := np.count_nonzero(apart & known & (was.customer != now.customer)):
+        raise InputError(
+            f"{others:,} of the folder's order ids come again at another time, from another "
+            f"customer, so ids seem to be used again. {_REUSED}"
         )
-    if far:
-        warnings.append(
-            f"{far:,} order ids from the last run come again on other days, with other items. The "
-            "rows of both are kept, as one order. If ids are used again, add the day to them, as "
-            "in --session_column=id+date:day."
+    far = (now.begins > was.ends + DAY) | (now.ends < was.begins - DAY)
+    others = np.count_nonzero(apart & far & ~known & ~redated)
+    if others >= _FEWEST and 2 * others > np.count_nonzero(both):
+        raise InputError(
+            f"{others:,} of the folder's order ids come again on other days, with other items, so "
+            f"ids seem to be used again. {_REUSED}"
         )
-    return Overlap(skipped, replaced, warnings)
 
 
-def _span(keys: np.ndarray, times: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    begins, ends = np.full((2, count), np.nan)
-    np.fmin.at(begins, keys, times)
-    np.fmax.at(ends, keys, times)
-    return begins, ends
-
-
-def _contents(ledger: Ledger, keys: np.ndarray, count: int) -> np.ndarray:
-    """A number for each order's items, in any order, which holds within this process."""
-    arrays = ledger.events.arrays
-    marks = np.array([*map(hash, ledger.events.ids["item"].to_pylist()), 0], np.int64)
-    sums = np.zeros(count, np.int64)
-    np.add.at(sums, keys[arrays["record"]], marks[arrays["item"]])
-    return sums
-
-
-def _refuse_renamed(absent: tuple[np.ndarray, ...], fresh: tuple[np.ndarray, ...]) -> None:
-    """Both are times and contents: of kept orders that the export lacks, and of its new ones."""
-    known = set(zip(*(part.tolist() for part in fresh), strict=True))
-    again = [one for one in zip(*(part.tolist() for part in absent), strict=True) if one in known]
-    if 2 * len(again) > len(absent[0]) and len({time for time, _ in again}) >= _FEWEST_MOMENTS:
+def _refuse_renamed(was: _Versions, now: _Versions, both: np.ndarray, items: np.ndarray) -> None:
+    """Stops if the export lacks the folder's orders, and has new ones just like most of them."""
+    first, last = np.fmin.reduce(now.begins), np.fmax.reduce(now.ends)
+    absent = (items > 1) & ~both & (was.begins >= first) & (was.ends <= last)
+    fresh = (now.rows > 0) & ~both & np.isin(now.begins, was.begins[absent])
+    known = set(zip(now.begins[fresh].tolist(), now.contents[fresh].tolist(), strict=True))
+    lacking = zip(was.begins[absent].tolist(), was.contents[absent].tolist(), strict=True)
+    again = [one for one in lacking if one in known]
+    if 2 * len(again) > absent.sum() and len({time for time, _ in again}) >= _FEWEST:
         raise InputError(
             f"{len(again):,} orders have the time and items of ones that were kept last time, but "
             "another id or market, so they would count twice. A spreadsheet may have dropped the "
@@ -97,18 +177,36 @@ def _refuse_renamed(absent: tuple[np.ndarray, ...], fresh: tuple[np.ndarray, ...
         )
 
 
-def _refuse_other_customers(
-    export: Ledger, last: Ledger, new: np.ndarray, old: np.ndarray, apart: np.ndarray
-) -> None:
-    def owners(ledger: Ledger, keys: np.ndarray) -> pa.Array:
-        codes = np.full(len(apart), MISSING)
-        np.maximum.at(codes, keys, ledger.customer)
-        chosen = pa.array(codes[apart], mask=codes[apart] == MISSING)
-        return customers.spelt_alike(ledger.customer_ids).take(chosen)
+class Totals(NamedTuple):
+    """Orders by their last day, their number of rows and their market."""
 
-    if others := np.count_nonzero(flags(pc.not_equal(owners(export, new), owners(last, old)))):
-        raise InputError(
-            f"{others:,} order ids from the last run come again at another time, from another "
-            "customer, so ids seem to be used again. Add the day or the customer to them, as in "
-            "--session_column=id+date:day."
-        )
+    names: list[str]  # as in `State.totals`
+    counts: np.ndarray
+    of_row: np.ndarray  # each row's place among them, or `MISSING`
+
+    @classmethod
+    def of(cls, orders: OrderRows, order: np.ndarray, chosen: np.ndarray) -> "Totals":
+        """Of the `chosen` rows that are dated, and no refunds."""
+        rows = np.flatnonzero(chosen & ~orders.refund & ~np.isnan(orders.time))
+        _, first, own, sizes = np.unique(order[rows], True, True, True)
+        days = np.full(len(first), -np.inf)
+        np.maximum.at(days, own, days_of(orders.time[rows]))
+        facts = np.stack([days.astype(np.int64), sizes, orders.market[rows[first]]], axis=1)
+        distinct, place, counts = np.unique(facts, return_inverse=True, return_counts=True, axis=0)
+        markets = list(map(market_key, orders.ids["market"].to_pylist()))
+        of_row = np.full(len(chosen), MISSING)
+        of_row[rows] = place.ravel()[own]
+        return cls([f"{d} {n} {markets[m]}" for d, n, m in distinct.tolist()], counts, of_row)
+
+    def beyond(self, seen: Mapping[str, int], since: int | None) -> tuple[np.ndarray, np.ndarray]:
+        """For each name, how many orders were never seen, and whether none of its day was."""
+
+        def day_and_market(name: str) -> list[str]:
+            return name.split(" ", 2)[::2]
+
+        days = {tuple(day_and_market(name)) for name in seen}
+        own = list(map(day_and_market, self.names))
+        counted = np.array([since is None or int(day) >= since for day, _ in own], bool)
+        more = self.counts - np.array([seen.get(name, 0) for name in self.names], int)
+        new_day = np.array([tuple(one) not in days for one in own], bool)
+        return np.maximum(more, 0) * counted, new_day & counted

@@ -156,20 +156,6 @@ def named_like(pattern: str, headers: Sequence[str], taken: Collection[int] = ()
     ]
 
 
-def may_identify(name: str, options: ReadOptions) -> bool:
-    """Whether a column that a user named may hold sessions or people. A number may be any."""
-    roles = ("session", "customer", "user")
-    given = [column for role in roles for column in _keys_given(role, options)]
-    unsure = any(column.isdecimal() for column in (name, *given))
-    known = {*strengths(name), *_own_strengths(_last(name))}
-    return (
-        unsure
-        or _last(name) in (*given, "name", "id")
-        or key(name) in given
-        or any(role in known for role in roles)
-    )
-
-
 def find(name: str, headers: Sequence[str], label: str, flag: str) -> int:
     """The column that a user named: by its header, the last step of that, or its number from 1."""
     found = _matches(name, headers)

@@ -17,15 +17,15 @@ from recsys_jax.readers.cells import (
     without_placeholders,
     without_point_zero,
 )
-from recsys_jax.readers.columns import may_identify
 from recsys_jax.readers.dates import moments
-from recsys_jax.readers.read_options import DATE_ORDERS, DAY_FIRST, MONTH_FIRST, ReadOptions
+from recsys_jax.readers.read_options import DATE_ORDERS, DAY_FIRST, MONTH_FIRST
 from recsys_jax.readers.rows import KEEP, Rows
 from recsys_jax.readers.times import DATE_ORDER_CURE, TimeColumn
 
 _NO_NUMBER = "is no number, as --keep needs. Mend it, or compare with a date such as 2024-03-01."
 _COMPARE = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 FAILS = "fails "
+HIDDEN = "HIDDEN"
 _ISO_DAY = r"\d{4}-\d\d-\d\d"
 _FORMS = (
     "Write COLUMN=a|b, COLUMN!=a|b, COLUMN!= (not empty), COLUMN~pattern, COLUMN!~pattern, "
@@ -45,6 +45,8 @@ class Condition:
         if not match:
             raise InputError(f"--keep cannot read {text!r}. {_FORMS}")
         column, sign, value = match.groups()
+        if value == HIDDEN:
+            raise InputError(f"In --keep, {text!r} is as a report shows it. Put its value back.")
         if sign in _COMPARE and not _is_number(value) and not len(moments(value, DATE_ORDERS)):
             raise InputError(f"--keep needs a number or a date after {sign} in {text!r}. {_FORMS}")
         if "~" in sign:
@@ -73,10 +75,10 @@ class Condition:
     def __str__(self) -> str:
         return f"{self.column}{self.sign}{self.value}"
 
-    def without_ids(self, options: ReadOptions) -> "Condition":
-        """As a report may show it."""
-        hide = self.value and may_identify(self.column, options)
-        return dataclasses.replace(self, value="HIDDEN") if hide else self
+    def without_values(self) -> "Condition":
+        """As what is passed on may show it. A bound of one digit, as in `qty>0`, names nobody."""
+        harmless = not self.value or (self.sign in _COMPARE and len(self.value) == 1)
+        return self if harmless else Condition(self.column, self.sign, HIDDEN)
 
     def holds(self, rows: Rows) -> np.ndarray:
         text = rows.cells[self.role]

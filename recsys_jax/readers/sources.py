@@ -7,7 +7,6 @@ import gzip
 import lzma
 import re
 import tarfile
-import tempfile
 import uuid
 import zipfile
 import zlib
@@ -18,6 +17,7 @@ from typing import Any
 import pyarrow as pa
 
 from recsys_jax.errors import InputError
+from recsys_jax.files import scratch_folder
 from recsys_jax.readers import limits
 from recsys_jax.readers.formats import FORMATS
 from recsys_jax.readers.formats.table import DataFile, first_bytes, is_workbook
@@ -69,7 +69,7 @@ def data_files(
     """Yields the files and any warnings. `wanted` holds patterns for the names to read."""
     if not path.is_file() and not path.is_dir():
         raise InputError(f"{path} is not a regular file. Save the data to a file first.")
-    with tempfile.TemporaryDirectory(prefix="recsys-jax-") as scratch:
+    with scratch_folder() as scratch:
         search = _Search(wanted)
         if path.is_dir():
             names = search.choose(str(path), files_in(path))
@@ -78,7 +78,7 @@ def data_files(
             found = [DataFile(path, str(path), path.name, encoding)]
         files = []
         for file in found:
-            unpacker = Unpacker(Path(scratch), file.label, file.path.stat().st_size)
+            unpacker = Unpacker(scratch, file.label, file.path.stat().st_size)
             files += search.unpacked(file, unpacker, limits.ARCHIVE_DEPTH)
         yield files, search.warnings
 

@@ -92,6 +92,7 @@ class Presentation:
     figures: Sequence[Figure] = ()
     notes: Sequence[str] = ()  # How to read the numbers.
     warnings: Sequence[str] = ()  # They join the run's, which `summary.json` keeps.
+    commands: Mapping[str, str] | None = None  # That act on the findings, by what each is for.
 
     @property
     def simulated(self) -> bool:

@@ -34,6 +34,8 @@ def print_presentation(presentation: Presentation) -> None:
     for paragraphs in (presentation.notes, presentation.answer):
         if paragraphs:
             out.print("", *paragraphs, sep="\n")
+    for purpose, command in (presentation.commands or {}).items():
+        out.print(f"\n{purpose}\n{command}")
 
 
 def _drawn(shown: Table) -> table.Table:

@@ -1,41 +1,16 @@
-"""Learning from the aggregate in a folder from `minimize`, and the limits of an aggregate."""
+"""Learning from the aggregate in a folder from `minimize`."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from recsys_jax.datasets import aggregate
+from recsys_jax.datasets.aggregate import Aggregate
 from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.files import user_path
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
 from recsys_jax.readers import kept_folder
-from recsys_jax.serving import aggregate
-from recsys_jax.serving.aggregate import Aggregate
-
-MIN_CUSTOMERS_HELP = (
-    "How many different customers must share an item or a pair before it enters the aggregate. "
-    "This is a threshold, not differential privacy."
-)
-LIMITS = (
-    "The aggregate rests on a threshold, not on differential privacy. Whether it is still personal "
-    "data is for you to judge.",
-    "Two successive aggregates can be subtracted, and a count or its increase may come from one "
-    "order. The customers who met the threshold may include some whose orders were still kept.",
-    "One customer's part in what was folded cannot be taken out later.",
-)
-
-
-def threshold_warnings(min_customers: int, by_customer: bool) -> list[str]:
-    found = []
-    if not by_customer:
-        found.append(
-            "The data names no customers, so orders are counted instead: an item or pair enters "
-            f"the aggregate once {min_customers} orders share it, though one person may have "
-            "placed them all. If a column does name them, give it as --customer_column."
-        )
-    if min_customers == 1:
-        found.append("With a threshold of 1, the aggregate holds what only one customer bought.")
-    return found
 
 
 def with_aggregate(
@@ -47,12 +22,14 @@ def with_aggregate(
     """
     if not sources or not kept_folder.is_one(sources[0]) or len(_unable(models)) == len(models):
         return data
-    rows = kept_folder.KeptFolder.read(user_path(sources[0])).aggregate()
-    if rows is None:
+    folder = kept_folder.KeptFolder.read(user_path(sources[0]))
+    if (rows := folder.parquet(kept_folder.AGGREGATE)) is None:
         return data
     rows = aggregate.in_markets(rows, data.markets)
     vocabulary = aggregate.widened(data.vocabulary, rows)
     older = Aggregate.from_rows(rows, vocabulary)
+    if (overlap := folder.parquet(kept_folder.OVERLAP)) is not None:  # Those orders count once.
+        older -= Aggregate.from_rows(aggregate.in_markets(overlap, data.markets), vocabulary)
     return dataclasses.replace(data, vocabulary=vocabulary, aggregate=older)
 
 

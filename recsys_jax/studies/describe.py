@@ -62,7 +62,7 @@ def prepare(
     elif sources:
         data, account = load(sources[0], reading, config.kind)
         for condition in map(Condition.parse, reading.keep):
-            account.rename(condition.reason, condition.without_ids(reading).reason)
+            account.rename(condition.reason, condition.without_values().reason)
     elif config.kind == RATINGS:
         data = simulate_ratings("simulated_films", SHAPES["films"], config.seed)
     else:

@@ -16,6 +16,7 @@ from made_up_sessions import (
 )
 from scipy import sparse
 
+from recsys_jax.datasets.aggregate import Aggregate, Orders
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import shortlists, sparse_rows
@@ -23,7 +24,6 @@ from recsys_jax.nextitem.models.counts import evidence, model, tally
 from recsys_jax.nextitem.models.counts.tables import CountsConfig, CountTables
 from recsys_jax.nextitem.models.counts.tally import Tally
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
-from recsys_jax.serving.aggregate import Aggregate, Orders
 
 EVERYTHING = np.ones(ITEMS, bool)
 
@@ -66,8 +66,8 @@ def test_tallies_add_up_to_the_tally_of_all_their_sessions():
 
 def test_an_older_tally_teaches_what_the_recent_sessions_are_too_few_for():
     recent, asked = counting_sessions(1, 4), counting_sessions(2, 200)
-    expired = Orders(counting_sessions(3, 300), np.arange(300))
-    older = Aggregate.empty(ITEMS).folding(expired, expired.take(np.arange(0)), 1)
+    expired = Orders(counting_sessions(3, 300), np.arange(300), np.zeros(300))
+    older = Aggregate.of(expired, ITEMS)
     assert accuracy(fit(recent, aggregate=older), asked, 1) > accuracy(fit(recent), asked, 1) + 0.2
 
 

@@ -1,8 +1,10 @@
 """The replay, its evidence and its verdicts."""
 
 import dataclasses
+import html
 import json
 import re
+import shlex
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +12,12 @@ import pyarrow.compute as pc
 import pytest
 
 import recsys_jax as rj
+from recsys_jax.datasets import aggregate
 from recsys_jax.datasets.calendar_days import day_of_iso, iso
 from recsys_jax.datasets.simulated_shop import simulate_orders
 from recsys_jax.monitor import UNMONITORED
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.serving import aggregate
+from recsys_jax.studies.aggregates import with_aggregate
 from recsys_jax.studies.data_size.retention import evidence
 from recsys_jax.studies.data_size.retention import replay as replaying
 from recsys_jax.studies.data_size.retention.evidence import Change, Measurement, Standing
@@ -68,22 +71,59 @@ def test_nothing_from_the_period_on_reaches_a_model():
     assert set(result.results["accuracy"].drop_null().to_pylist()) == {0}  # All items are new.
 
 
-def test_the_replayed_aggregate_is_that_of_monthly_runs_of_minimize(tmp_path):
+@pytest.mark.parametrize(("every", "sort"), [(28, False), (11, True)])
+def test_the_replayed_aggregate_is_what_a_model_gets_from_minimize(tmp_path, every, sort):
     lengths = SHOP.group_by("order_id").aggregate([([], "count_all")])
     shop = SHOP.filter(pc.is_in(SHOP["order_id"], lengths.filter(pc.field("count_all") > 1)[0]))
+    shop = shop.sort_by([("order_id", "ascending"), *[("sku", "ascending")] * sort])
     config = rj.RetentionConfig(periods=1, days=30)
     replay = replaying.prepare(config, [shop], rj.ReadOptions()).data
-    (history,), start, last = replay.histories, replay.periods[0].start, None
-    for day in range(start - 5 * 28, start + 1, 28):
-        policy = rj.MinimizeConfig(keep_days=30, aggregate=True, as_of=iso(day), previous=last)
-        last = rj.minimize(policy, before(shop, iso(day)), out=tmp_path / iso(day)).folder
-    monthly, once = (history.aggregates([start], 30, every, 3)[start] for every in (28, 0))
-    expected = aggregate.as_rows({"all": monthly}, history.data.vocabulary)
-    assert pa.parquet.read_table(last / "aggregate.parquet").equals(expected)
-    assert (
-        rj.load_sessions(last).session_ids == history.data.take(history.kept(start, 30)).session_ids
+    (history,), start = replay.histories, replay.periods[0].start
+    for day in range(start - 5 * every, start + 1, every):
+        policy = rj.MinimizeConfig(keep_days=30, aggregate=True)
+        rj.minimize(policy, before(shop, iso(day)), out=tmp_path)
+    data = with_aggregate([tmp_path], rj.load_sessions(tmp_path), ["counts"])
+    replayed = history.aggregate_on(start, 30, 0, 3)
+    ours, theirs = (
+        aggregate.as_rows({"all": one}, vocabulary)
+        for one, vocabulary in (
+            (data.aggregate, data.vocabulary),
+            (replayed, history.data.vocabulary),
+        )
     )
-    assert len(once.pair_keys) > len(monthly.pair_keys) > 100
+    assert ours.drop("nearness") == theirs.drop("nearness") and len(replayed.pair_keys) > 100
+    np.testing.assert_allclose(ours["nearness"], theirs["nearness"])
+    assert data.session_ids == history.data.take(history.kept(start, 30)).session_ids
+
+
+def test_the_report_has_the_command_for_its_verdict(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    pa.parquet.write_table(SHOP.rename_columns(["nr", *SHOP.column_names[1:]]), "my shop.parquet")
+    flags = ["--data=my shop.parquet", "--session_column=nr", "--keep=time>=2023-01-05"]
+    _, shown, _ = cli(
+        "retention", *flags, "--models=markov_last", "--periods=1", "--days=130", "--out=run"
+    )
+    command = "recsys-jax minimize '--data=my shop.parquet' --out=kept --session_column=nr "
+    command += "--keep_days=130"
+    assert command in shown.splitlines()
+    assert command in html.unescape((tmp_path / "run/report.html").read_text())
+    assert cli(*shlex.split(command)[1:])[0] == 0
+    replay = replaying.prepare(
+        rj.RetentionConfig(periods=1), [SHOP], rj.ReadOptions(keep="sku!=P7")
+    ).data
+    overall = {"window": evidence.SafeWindow(None, {}), "aggregate": evidence.SafeWindow(30, {})}
+    assert evidence.commands(rj.RetentionConfig(min_customers=5), replay, overall) == {
+        "aggregate": "recsys-jax minimize --data=YOUR_EXPORT --out=kept '--keep=sku!=HIDDEN' "
+        "--keep_days=30 --aggregate --min_customers=5"
+    }
+
+
+def test_without_customers_totals_are_tried_only_if_orders_may_be_counted():
+    for allowed in (False, True):
+        fits, result = fits_of(SHOP.drop("customer_id"), count_orders=allowed)
+        assert any(older for _, _, _, older, _ in fits) == allowed
+        assert ("aggregate" in result.results["policy"].to_pylist()) == allowed
+        assert any("--count_orders" in text for text in result.summary["warnings"]) != allowed
 
 
 def test_a_run_gives_its_table_verdicts_and_a_plain_first_screen(tmp_path):
@@ -163,9 +203,9 @@ def test_thin_data_gives_no_window_and_small_markets_are_named():
         (before(SHOP, "2023-02-01"), "--period_days"),
         (
             SHOP.set_column(
-                1, "date", [["2099-01-01"] * 9 + SHOP[1][9:].cast("string").to_pylist()]
+                1, "date", [["2098-03-05"] * 9 + SHOP[1][9:].cast("string").to_pylist()]
             ),
-            "2099",
+            "2098",
         ),
     ],
 )

@@ -4,6 +4,7 @@ A key inside an object, or inside a list of them, is a column such as `items.sku
 numbers in some records and text in others.
 """
 
+import dataclasses
 import functools
 import json
 import re
@@ -16,6 +17,7 @@ import pyarrow.json
 
 from recsys_jax.errors import InputError
 from recsys_jax.readers import columns, limits
+from recsys_jax.readers.formats import whole_rows
 from recsys_jax.readers.formats.table import (
     Batch,
     Block,
@@ -249,7 +251,27 @@ def _is_json_lines(file: DataFile, options: ReadOptions) -> bool:
 
 def _open_json_lines(file: DataFile, options: ReadOptions) -> RawTable:
     _, first = objects(next(file.blocks(), file.sample), file.label)
-    listed = paths_in(first)
+    return dataclasses.replace(
+        _table_of_lines(file, paths_in(first)),
+        stored=lambda: whole_rows.of(_table_of_lines(file, _every_path(file))),
+    )
+
+
+def _every_path(file: DataFile) -> dict[Path, bool]:
+    """Also of the keys that first appear far down the file, or are only null until then."""
+    listed: dict[Path, bool] = {}
+    filled = set()
+    for block in file.blocks():
+        _, records = objects(block, file.label)
+        for path, in_list in paths_in(records).items():
+            listed[path] = in_list or listed.get(path, False)
+            if path not in filled and any(c not in (None, [], {}) for c in cells_at(path, records)):
+                filled.add(path)
+    parents = {path[:end] for path in listed for end in range(len(path))} - filled
+    return {path: in_list for path, in_list in listed.items() if path not in parents}
+
+
+def _table_of_lines(file: DataFile, listed: dict[Path, bool]) -> RawTable:
     paths = list(listed)
 
     def batches(wanted: Sequence[int]) -> Iterator[Batch]:

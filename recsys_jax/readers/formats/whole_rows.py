@@ -1,4 +1,4 @@
-"""A table with every one of its columns, as `minimize` keeps it, and its two files.
+"""A table with every one of its columns, as `minimize` keeps it.
 
 Parquet keeps its types. The cells of any other format are bytes, or lists of them.
 """
@@ -6,8 +6,7 @@ Parquet keeps its types. The cells of any other format are bytes, or lists of th
 import collections
 import json
 from collections.abc import Collection, Sequence
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +15,10 @@ import pyarrow.csv
 
 from recsys_jax.readers.cells import as_text
 from recsys_jax.readers.columns import printable
+from recsys_jax.readers.csv_output import BYTES, without_formula_guard
 from recsys_jax.readers.formats.table import RawTable
 
 Name = tuple[str, int]  # A header, and how many equal ones stand before it.
-_BYTES = pa.large_binary()
-_ROWS_AT_ONCE = 1 << 16
 
 
 def names_of(headers: Sequence[str]) -> list[Name]:
@@ -43,8 +41,8 @@ def of(table: RawTable, merged: Collection[int] = ()) -> pa.Table:
             table.unmerge(i, column) if table.unmerge and i in merged else column
             for i, column in enumerate(batch.columns)
         ]
-        pieces.append([_as_bytes(column) for column in cells])
-    kinds = [pa.large_list(_BYTES) if i in table.lists else _BYTES for i in every]
+        pieces.append([_bytes_or_lists(column) for column in cells])
+    kinds = [pa.large_list(BYTES) if i in table.lists else BYTES for i in every]
     columns = [pa.chunked_array([piece[i] for piece in pieces], kinds[i]) for i in every]
     return pa.table(columns, names=list(map(printable, table.headers)))
 
@@ -56,10 +54,10 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
     return rows.rename_columns([json.loads(name)[0] for name in rows.column_names])
 
 
-def texts(rows: pa.Table) -> pa.Array:
-    """Each row as a line of CSV."""
-    cells = [_quoted(_cell_bytes(column.combine_chunks())) for column in rows.columns]
-    return _join(*cells, separator=b",")
+def as_bytes(rows: pa.Table) -> pa.Table:
+    """Each cell as it stands in a CSV file. A list is JSON."""
+    columns = [_cell_bytes(column.combine_chunks()) for column in rows.columns]
+    return pa.table(columns, names=rows.column_names)
 
 
 def is_blank(column: pa.ChunkedArray) -> np.ndarray:
@@ -67,28 +65,34 @@ def is_blank(column: pa.ChunkedArray) -> np.ndarray:
     return pc.match_substring_regex(cells, r"^(\s*|\[\])$").to_numpy(zero_copy_only=False)
 
 
-def write_csv(rows: pa.Table, stream: IO[bytes]) -> None:
-    """No cell is changed, not even one that a spreadsheet would take for a formula."""
-    headers = _quoted(pa.array(rows.column_names).cast(_BYTES))
-    stream.write(b",".join(headers.to_pylist()) + b"\n")
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        stream.write(b"\n".join(texts(rows.slice(start, _ROWS_AT_ONCE)).to_pylist()) + b"\n")
+def undecodable(rows: pa.Table) -> list[str]:
+    """The columns with bytes that are not UTF-8."""
+    found = []
+    for name, column in zip(rows.column_names, rows.columns, strict=True):
+        cells = pc.list_flatten(column) if column.type == pa.large_list(BYTES) else column
+        try:
+            if cells.type == BYTES:
+                cells.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            found.append(name)
+    return found
 
 
-def read_csv(path: Path, width: int, lists: Collection[int]) -> pa.Table:
-    """What `write_csv` wrote."""
+def read_csv(content: bytes, width: int, lists: Collection[int], guarded: bool) -> pa.Table:
+    """What was written of `as_bytes`. In a `guarded` file, a formula has an apostrophe."""
     names = [str(i) for i in range(width)]
     rows = pyarrow.csv.read_csv(
-        path,
+        pa.BufferReader(content),
         pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 26),
         pyarrow.csv.ParseOptions(newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, _BYTES)),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, BYTES)),
     )
-    headers = [column[0].as_py().decode() for column in rows.columns]
-    columns = rows.slice(1).columns
+    columns = [without_formula_guard(column) if guarded else column for column in rows.columns]
+    headers = [column[0].as_py().decode() for column in columns]
+    columns = [column[1:] for column in columns]
     for i in lists:
         cells = [json.loads(cell or "[]") for cell in columns[i].to_pylist()]
-        columns[i] = pa.array(cells, pa.large_list(_BYTES))
+        columns[i] = pa.array(cells, pa.large_list(BYTES))
     return pa.table(columns, names=headers)
 
 
@@ -112,10 +116,10 @@ def _plain(field: pa.Field) -> pa.Field:
     return field.with_type(kind).with_nullable(True)
 
 
-def _as_bytes(cells: pa.Array) -> pa.Array:
+def _bytes_or_lists(cells: pa.Array) -> pa.Array:
     if isinstance(cells.type, pa.ListType | pa.LargeListType):
         offsets = np.append(0, np.cumsum(pc.list_value_length(cells).fill_null(0).to_numpy()))
-        return pa.LargeListArray.from_arrays(offsets, _as_bytes(cells.flatten()))
+        return pa.LargeListArray.from_arrays(offsets, _bytes_or_lists(cells.flatten()))
     return _cell_bytes(cells)
 
 
@@ -127,7 +131,7 @@ def _cell_bytes(cells: pa.Array) -> pa.Array:
         cells = pa.array([_json(cell) for cell in cells.to_pylist()], pa.large_string())
     elif not any(word in str(cells.type) for word in ("string", "binary")):
         cells = as_text(cells)
-    return cells.cast(_BYTES).fill_null(b"")
+    return cells.cast(BYTES).fill_null(b"")
 
 
 def _json(cell: Any) -> str:
@@ -135,13 +139,3 @@ def _json(cell: Any) -> str:
         return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
     return "" if cell is None else json.dumps(cell, ensure_ascii=False, default=text)
-
-
-def _quoted(cells: pa.Array) -> pa.Array:
-    mark = pa.scalar(b'"', _BYTES)
-    quoted = _join(mark, pc.replace_substring(cells, '"', '""'), mark, separator=b"")
-    return pc.if_else(pc.match_substring_regex(cells, '[",;\t\r\n]'), quoted, cells)
-
-
-def _join(*cells: Any, separator: bytes) -> pa.Array:
-    return pc.binary_join_element_wise(*cells, pa.scalar(separator, _BYTES))

@@ -113,6 +113,3 @@ def _distinct(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     occurs[keys] = True
     distinct = np.flatnonzero(occurs)
     return distinct, places_of(distinct, size)[keys] - 1
-
-
-pair_positions = Sessions.pairs  # SHIM

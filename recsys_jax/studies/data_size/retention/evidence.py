@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import itertools
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from recsys_jax.datasets.calendar_days import YEAR, iso, last_regular_day
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem.metrics import GAINS
+from recsys_jax.options import as_flags, changed_in
 from recsys_jax.studies import intervals, session_inputs
 from recsys_jax.studies.data_size.retention.history import (
     AGGREGATE,
@@ -32,7 +34,6 @@ from recsys_jax.studies.data_size.retention.replay import (
 from recsys_jax.studies.fits import FitResult, Ranks
 from recsys_jax.studies.study import Analysis
 
-POLICIES = (WINDOW, AGGREGATE)
 _LEAST_REMOVED = 0.01  # Of the earlier orders. A window that removes fewer is not put to a test.
 _NORMAL_95 = 1.645
 _UNSEEN_UNITS = 3  # Units may all agree by chance, so this many are taken to differ.
@@ -164,9 +165,9 @@ def analyse(
 
     verdicts = {
         (market, model, policy): judged(market=market, model=model, policy=policy)
-        for market, model, policy in itertools.product(replay.data.markets, models, POLICIES)
+        for market, model, policy in itertools.product(replay.data.markets, models, replay.policies)
     }
-    overall = {policy: judged(policy=policy) for policy in POLICIES}
+    overall = {policy: judged(policy=policy) for policy in replay.policies}
     summary = {
         "data": replay.data.summary(),
         "markets": replay.data.markets,
@@ -177,7 +178,9 @@ def analyse(
         **{name: getattr(config, name) for name in ("tolerance", "min_customers", "fold_days")},
         "threshold_counts": "customers" if replay.histories[0].by_customer else "orders",
         "opted_out_orders": sum(int(history.opted_out.sum()) for history in replay.histories),
-        "recommended_days": {policy: verdict.days for policy, verdict in overall.items()},
+        "recommended_days": dict.fromkeys((WINDOW, AGGREGATE))
+        | {policy: verdict.days for policy, verdict in overall.items()},
+        "commands": commands(config, replay, overall),
         "verdicts": [
             dict(zip(("market", "model", "policy"), key, strict=True))
             | {"days": verdict.days, "reason": verdict.reason.value}
@@ -189,6 +192,24 @@ def analyse(
     table = session_inputs.results_table(rows, COLUMNS, config)
     ranks = [ranks for _, _, ranks in found]
     return Analysis(table, summary, Replayed(measured, verdicts, overall), ranks=ranks)
+
+
+def commands(
+    config: RetentionConfig, replay: Replay, overall: Mapping[str, SafeWindow]
+) -> dict[str, str]:
+    """The run of `minimize` that applies each policy's verdict.
+
+    Totals get none unless they shorten the period, since they would be kept for nothing.
+    """
+    of_totals = ("min_customers", "fold_days", "count_orders")
+    folding = {name: value for name, value in changed_in(config).items() if name in of_totals}
+    found, shortest = {}, np.inf
+    for policy, verdict in overall.items():
+        if verdict.days and verdict.days < shortest:
+            words = [*as_flags(replay.minimize_flags), f"--keep_days={verdict.days}"]
+            words += ["--aggregate", *as_flags(folding)] * (policy == AGGREGATE)
+            found[policy], shortest = shlex.join(["recsys-jax", "minimize", *words]), verdict.days
+    return found
 
 
 def history_days(replay: Replay) -> int:
@@ -217,7 +238,7 @@ def _measure(
     for period, reference in references.items():
         groups, units = history.groups(period), history.units(period)
         nothing = reference._replace(ranks=np.full(len(units), np.inf))
-        for policy, days in [(ALL, None), *itertools.product(POLICIES, config.days)]:
+        for policy, days in [(ALL, None), *itertools.product(replay.policies, config.days)]:
             result = results.get(tried := trial(period, policy, days))
             ranks = result.ranks() if result else nothing
             removed = history.removed_share(period.start, days) if days else 0.0

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recsys_jax.datasets import aggregate
+from recsys_jax.datasets.aggregate import Aggregate, Orders
 from recsys_jax.datasets.calendar_days import DAY, days_of, iso
+from recsys_jax.datasets.checks import sorted_by_id
 from recsys_jax.datasets.session_data import NOBODY, SessionData
 from recsys_jax.nextitem import splits
-from recsys_jax.serving.aggregate import Aggregate, Orders
 
 ALL, WINDOW, AGGREGATE = "all", "window", "aggregate"
 EVERYONE = "everyone"
@@ -76,25 +78,14 @@ class OrderHistory:
         """The sessions to predict. Those who opted out still shop, and are still served."""
         return np.flatnonzero(splits.begun_between(self.data, period.start * DAY, period.end * DAY))
 
-    def aggregates(
-        self, on: list[int], days: int, every: int, min_customers: int
-    ) -> dict[int, Aggregate]:
-        """What `minimize` would have made by each day of `on`, had it always run `every` days.
-
-        With `every` at 0, each is folded in one run.
-        """
-        orders, made = Orders(self.data.sessions, self.buyers), {}
-        for day in sorted(on):
-            runs = range(day, int(self.last_days.min()) + days, -every) if every else [day]
-            folded, done = Aggregate.empty(len(self.data.vocabulary)), -np.inf
-            for run in reversed(runs):
-                if run not in made:
-                    expired = orders.take(self.between(done, run - days))
-                    kept = orders.take(self.kept(run, days))
-                    made[run] = folded.folding(expired, kept, min_customers)
-                folded, done = made[run], run - days
-            made[day] = folded
-        return {day: made[day] for day in on}
+    def aggregate_on(self, day: int, days: int, fold_days: int, min_customers: int) -> Aggregate:
+        """What a model would have got from the folder of `minimize`, however often that had run."""
+        ids, earlier = self.data.vocabulary.ids, self.kept(day, None)
+        orders = Orders(self.data.sessions, self.buyers, self.last_days).take(earlier)
+        orders = orders.shuffled(sorted_by_id(orders.sessions, ids), ids)
+        stretch = aggregate.stretch_days(days, fold_days, min_customers)
+        done = aggregate.fold(Aggregate.empty(len(ids)), orders, day - days, stretch, min_customers)
+        return done.total - done.of_kept
 
     def groups(self, period: Period) -> dict[str, np.ndarray]:
         """Which of the period's predictions belong to each group, by what was known before it."""

@@ -45,6 +45,10 @@ def present(config: RetentionConfig, replay: Replay, analysis: Analysis[Replayed
         figures=[_figure(config, replay, found)],
         notes=wording.notes(config, replay),
         warnings=wording.warnings(config, replay, found),
+        commands={
+            wording.purpose(replay, policy, found.overall[policy].days or 0): command
+            for policy, command in analysis.summary["commands"].items()
+        },
     )
 
 
@@ -87,7 +91,11 @@ def _figure(config: RetentionConfig, replay: Replay, found: Replayed) -> Figure:
         series.append(Series("The limit", [0, max(tested)], limit, style="dashed"))
         names = _named(config, replay, market, model).values()
         title = ", ".join([f"Older orders {wording.POLICY_NAMES[policy]}", *names])
-        panels.append(Curves(title, "Days of orders kept", "Change (%)", series))
+        panels.append(
+            Curves(
+                title, "Days of orders kept", "Change (%)", series, bands="Bars are 90% intervals."
+            )
+        )
     return Figure(
         "retention",
         "The change in right recommendations. Each mark is one test, and its bar allows for "

@@ -10,20 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recsys_jax.datasets import calendar_days
+from recsys_jax.datasets import aggregate, calendar_days
 from recsys_jax.datasets.calendar_days import days_of, iso
 from recsys_jax.datasets.session_data import SessionData, market_key, match_markets
 from recsys_jax.datasets.simulated_shop import simulate_orders
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
-from recsys_jax.options import option
-from recsys_jax.readers import customers
-from recsys_jax.readers.loading import load_sessions, load_whole_sessions
+from recsys_jax.options import changed_in, option
+from recsys_jax.readers.conditions import Condition
+from recsys_jax.readers.id_lists import CustomerList, among
+from recsys_jax.readers.kept_folder import is_one
+from recsys_jax.readers.loading import load_sessions
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest, seed_of
-from recsys_jax.studies import aggregates, session_inputs
+from recsys_jax.studies import session_inputs
 from recsys_jax.studies.data_size.retention.history import (
     AGGREGATE,
     ALL,
@@ -64,16 +66,10 @@ class RetentionConfig(session_inputs.ScoringConfig):
     tolerance: float = option(
         0.05, "The share of accuracy that may be given up: 0.05 is 5% of it.", above=0, below=1
     )
-    min_customers: int = option(3, aggregates.MIN_CUSTOMERS_HELP, at_least=1)
-    fold_days: int = option(
-        28,
-        "Days between the runs of `minimize` that are replayed. With 0, all is folded in one run.",
-        at_least=0,
-        at_most=36_500,
-    )
-    opt_out: str | None = option(
-        None, "A file with a customer's id on each line. No policy keeps their orders."
-    )
+    min_customers: int = option(3, aggregate.MIN_CUSTOMERS_HELP, at_least=1)
+    fold_days: int = option(0, aggregate.FOLD_DAYS_HELP, at_least=0, at_most=36_500)
+    count_orders: bool = option(False, aggregate.COUNT_ORDERS_HELP)
+    opt_out: str | None = option(None, "A list of customers. No policy keeps their orders.")
     k: int = option(4, "Length of a list of recommendations.", at_least=1, at_most=1000)
 
     def __post_init__(self) -> None:
@@ -93,6 +89,8 @@ class Replay:
     first_day: int
     small_markets: Sequence[str]  # Those that are left out.
     longest_cart: int
+    policies: tuple[str, ...]  # Besides keeping everything.
+    minimize_flags: dict[str, Any]  # Those that make it read and choose the same orders.
 
 
 def prepare(
@@ -106,7 +104,7 @@ def prepare(
         data = load_sessions(simulate_orders(), ReadOptions(max_length=reading.max_length))
         data = dataclasses.replace(data, name="a made-up shop", simulated=True)
     by_customer = data.customers is not None
-    listed, warnings = _opted_out(config, data, sources, reading)
+    listed, warnings = _opted_out(config, data, reading)
     data = _dated(data.only(match_markets(config.market, data.markets) or data.markets))
     periods, first_day = _periods(config, data)
     histories = []
@@ -119,30 +117,44 @@ def prepare(
         session_inputs.require_memory(config, config.models, history.data)
     small = [history.market for history in histories if history not in chosen]
     data = session_inputs.warned(data.only([history.market for history in chosen]), *warnings)
-    replay = Replay(data, chosen, periods, first_day, small, reading.max_length - 1)
+    policies = (WINDOW, AGGREGATE) if by_customer or config.count_orders else (WINDOW,)
+    flags = _minimize_flags(config, sources, reading)
+    replay = Replay(
+        data, chosen, periods, first_day, small, reading.max_length - 1, policies, flags
+    )
     marks = [part for one in chosen for part in (one.opted_out, one.last_days, one.buyers)]
     return Inputs(config, replay, digest(data.fingerprint(), *marks), session_inputs.label(data))
 
 
 def _opted_out(
-    config: RetentionConfig, data: SessionData, sources: Sequence[Any], reading: ReadOptions
-) -> tuple[customers.CustomerList | None, list[str]]:
+    config: RetentionConfig, data: SessionData, reading: ReadOptions
+) -> tuple[CustomerList | None, list[str]]:
     if config.opt_out is None:
         return None, []
-    listed, ids = (
-        customers.read_list(config.opt_out, "--opt_out", reading.encoding),
-        data.customer_ids,
-    )
-    if ids is None:
+    if (ids := data.customer_ids) is None:
         raise InputError("--opt_out needs the customers' column. Name it with --customer_column.")
-    if len(listed.unmatched(ids)) and sources and not isinstance(sources[0], SessionData):
-        ids = load_whole_sessions(sources[0], reading).customer_ids  # Some bought one item alone.
-    if text := listed.unmatched_text(ids):
-        print(f"Warning: {text}", file=sys.stderr)
-    return listed, listed.warnings(ids)
+    known = among(ids)
+    listed = CustomerList.read(config.opt_out, "--opt_out", reading.encoding, known)
+    if not (unmatched := listed.unknown(known)).lines:
+        return listed, []
+    unmatched.refuse_misspelt(ids)
+    print(f"Warning: {unmatched.unmatched_ids()}", file=sys.stderr)
+    return listed, [unmatched.unmatched_warning()]
 
 
-def _on_list(listed: customers.CustomerList | None, data: SessionData | None) -> np.ndarray:
+def _minimize_flags(
+    config: RetentionConfig, sources: Sequence[Any], reading: ReadOptions
+) -> dict[str, Any]:
+    """A condition on dates chose the orders to test, and would only make `minimize` lose some."""
+    given = sources and isinstance(sources[0], str | os.PathLike) and not is_one(sources[0])
+    keep = [c.without_values() for c in map(Condition.parse, reading.keep) if not c.needs_dates]
+    flags = {"data": sources[0] if given else "YOUR_EXPORT", "out": "kept", **changed_in(reading)}
+    flags |= {"keep": tuple(map(str, keep)), "max_length": None}
+    flags |= {"market": config.market, "forget": config.opt_out}
+    return {name: value for name, value in flags.items() if value}
+
+
+def _on_list(listed: CustomerList | None, data: SessionData | None) -> np.ndarray:
     if listed and data and data.customers is not None:
         return listed.holds(data.customers, data.customer_ids)
     return np.zeros(len(data.sessions) if data else 0, bool)
@@ -228,7 +240,9 @@ def _tasks(
     """A policy that keeps no order has no task, since nothing could be fitted."""
     market, data = history.market, history.data
     learners = session_inputs.learners_of(config, config.models, len(data.vocabulary))
-    folds = any(learner.model.learns_from_aggregate for learner in learners)
+    folds = AGGREGATE in replay.policies and any(
+        learner.model.learns_from_aggregate for learner in learners
+    )
     tests = {
         period: HeldOut(
             data,
@@ -252,22 +266,23 @@ def _tasks(
         )
 
     for days in (None, *config.days):
-        starts, folded = [period.start for period in replay.periods], {}
-        if days and folds:
-            folded = history.aggregates(starts, days, config.fold_days, config.min_customers)
         for period in replay.periods:
             if not len((kept := history.data_kept(period.start, days)).sessions):
                 continue
             # The model's catalogue is that of what was kept, so it cannot know of any later item.
             alone = both = kept.only([market])
-            if (older := folded.get(period.start)) and older.events.any():
-                both = dataclasses.replace(kept, aggregate=older).only([market])
+            if days and folds:
+                older = history.aggregate_on(
+                    period.start, days, config.fold_days, config.min_customers
+                )
+                if older.events.any():
+                    both = dataclasses.replace(kept, aggregate=older).only([market])
             small = kept.sessions.target_count < _MANY_TARGETS
             for learner in learners:
                 trial = functools.partial(Trial, market, learner.model.name, period)
                 yield trial(WINDOW if days else ALL, days), task(learner, period, alone)
-                if days:
+                if days and AGGREGATE in replay.policies:
                     usable = both if learner.model.learns_from_aggregate else alone
                     yield trial(AGGREGATE, days), task(learner, period, usable)
-                elif small or period == replay.periods[0]:
+                elif not days and (small or period == replay.periods[0]):
                     yield trial(TWIN, None), task(learner, period, alone, repeat=1)

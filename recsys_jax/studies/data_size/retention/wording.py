@@ -3,12 +3,13 @@
 import datetime
 from collections.abc import Iterable, Sequence
 
+from recsys_jax.datasets import aggregate
 from recsys_jax.datasets.calendar_days import YEAR, iso
 from recsys_jax.errors import listed
+from recsys_jax.readers.conditions import HIDDEN
 from recsys_jax.report.wording import counted, percent
-from recsys_jax.studies import aggregates, session_inputs
+from recsys_jax.studies import session_inputs
 from recsys_jax.studies.data_size.retention.evidence import (
-    POLICIES,
     Measurement,
     Replayed,
     SafeWindow,
@@ -62,7 +63,9 @@ def margin(one: Measurement) -> str:
 
 
 def title(found: Replayed) -> str:
-    plain, folded = (found.overall[policy].days for policy in POLICIES)
+    plain, folded = (
+        policy in found.overall and found.overall[policy].days for policy in POLICY_NAMES
+    )
     if folded and (not plain or folded < plain):
         totals = "with totals of the older ones"
         if plain:
@@ -82,7 +85,10 @@ def answer(config: RetentionConfig, replay: Replay, found: Replayed) -> list[str
         f"{config.min_customers} {sharing} share",
     }
     return [
-        *(f"{leads[policy]}: {_advice(config, replay, found, policy)}" for policy in POLICIES),
+        *(
+            f"{leads[policy]}: {_advice(config, replay, found, policy)}"
+            for policy in replay.policies
+        ),
         f"Tested on the orders of {written(periods[0].start)} to {written(periods[-1].end - 1)}"
         f"{markets}, in {tests}. A loss is the share of right product recommendations that is "
         f"given up, against keeping every order. A period is safe if it loses under {limit} in "
@@ -175,8 +181,24 @@ def warnings(config: RetentionConfig, replay: Replay, found: Replayed) -> list[s
     for history in replay.histories:
         items = len(history.data.vocabulary)
         texts += session_inputs.short_catalogue_warnings(history.market, items, config.k)
-    return texts + aggregates.threshold_warnings(
-        config.min_customers, replay.histories[0].by_customer
+    if AGGREGATE not in replay.policies:
+        return [
+            *texts,
+            "Totals were not tried, since the data names no customers, and they could hold what "
+            "one person bought again and again. Give --customer_column, or --count_orders.",
+        ]
+    by_customer = replay.histories[0].by_customer
+    return texts + aggregate.threshold_warnings(config.min_customers, by_customer)
+
+
+def purpose(replay: Replay, policy: str, days: int) -> str:
+    """Of the command for a verdict."""
+    flags = replay.minimize_flags
+    return (
+        f"To keep {_days(days)}, with older orders {POLICY_NAMES[policy]}, run the command below."
+        + " It drops the orders of all other markets." * ("market" in flags)
+        + f" Put your value in place of {HIDDEN}." * (HIDDEN in str(flags.get("keep")))
+        + " For each later export, give only --data and --out."
     )
 
 
@@ -202,7 +224,7 @@ def _heavy_losses(
 
 def notes(config: RetentionConfig, replay: Replay) -> list[str]:
     models = [getattr(model, "name", model) for model in config.models]
-    how = f"every {_days(config.fold_days)}" if config.fold_days else "in a single run"
+    most = f", and at most {_days(config.fold_days)}" * bool(config.fold_days)
     opted_out = sum(int(history.opted_out.sum()) for history in replay.histories)
     return [
         "Each test goes back to its first day, and builds a recommender from only what the policy "
@@ -216,8 +238,9 @@ def notes(config: RetentionConfig, replay: Replay) -> list[str]:
         "Rarely sold items are the less-sold half before a test. New items were first sold in the "
         f"{_days(config.period_days)} before it, or during it. Returning customers had an order of "
         "two or more items before it. A small group's worst test is partly chance.",
-        f"The totals, which the manual calls the aggregate, were built {how}. They hold no "
-        f"customer, order or time. {' '.join(aggregates.LIMITS)}",
+        f"The totals, which the manual calls the aggregate, were built from stretches as long as "
+        f"the period that is kept{most}. They hold no customer, "
+        f"order or time. {' '.join(aggregate.LIMITS)}",
         *[
             f"The {opted_out:,} orders of customers who opted out were kept by no policy, not even "
             "by that of keeping every order. Those customers still count in the tests."

@@ -1,8 +1,6 @@
-"""`minimize`, on exports as shops make them."""
+"""Which rows `minimize` keeps, of exports as shops make them."""
 
-import csv
 import datetime
-import io
 import json
 import random
 from pathlib import Path
@@ -11,75 +9,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from made_up_exports import (
+    HEADER,
+    between,
+    counts_in,
+    date,
+    everything_in,
+    kept,
+    order,
+    run,
+    shop,
+    warned,
+    write,
+)
 
 import recsys_jax as rj
 from recsys_jax.datasets.calendar_days import day_of_iso, last_regular_day
-from recsys_jax.minimization import cut_off, output
-
-HEADER = ["order_id", "date", "customer_id", "country", "sku", "quantity", "note"]
-NOTES = ["", " padded ", '"quoted", too', "=1+1", "+44 20", "two\nlines", "grün;", "007"]
-
-
-@pytest.fixture(autouse=True)
-def in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def date(day):
-    return str(datetime.date(2024, 1, 1) + datetime.timedelta(day))
-
-
-def shop(seed=0, days=120):
-    """Customers come and go, so that those of old orders have no later ones."""
-    rng, rows = random.Random(seed), []
-    for order in range(days * 3):
-        day = order // 3
-        about = [f"ORD{order:04}", f"{date(day)} {9 + order % 3:02}:30:00"]
-        about += [f"CUST{day // 3 + rng.randrange(6):03}", rng.choice(["UK", "UK", "France"])]
-        for _ in range(rng.choice([1, 2, 3, 5])):
-            item = f"p{int(rng.paretovariate(0.5)) % 90}"
-            rows.append(
-                [*about, item, rng.choice("1122") if order % 9 else "-1", rng.choice(NOTES)]
-            )
-    return rows
-
-
-def between(rows, first, end):
-    return [row for row in rows if date(first) <= row[1] < date(end)]
-
-
-def write(name, rows, header=HEADER):
-    with Path(name).open("w", encoding="utf-8", newline="") as stream:
-        csv.writer(stream).writerows([header, *rows])
-    return name
-
-
-def kept(folder):
-    return list(csv.reader(io.StringIO(Path(folder, "kept.csv").read_text("utf-8"))))[1:]
-
-
-def run(data, out="out", reading=None, **policy):
-    receipt = rj.minimize(rj.MinimizeConfig(**policy), data, out=out, reading=reading).summary
-    rows = receipt["rows"]
-    assert rows["in_the_export"] + rows["kept_last_time"] == sum(
-        rows[fate] for fate in ("kept", "folded", "dropped")
-    )
-    assert rows["dropped"] == sum(receipt["dropped_rows"].values())
-    return receipt
-
-
-def everything_in(folder):
-    """Parquet is compressed, so its cells are read too."""
-    paths = list(Path(folder).iterdir())
-    tables = [pq.read_table(path) for path in paths if path.suffix == ".parquet"]
-    text = "".join(path.read_bytes().decode(errors="replace") for path in paths)
-    return text + "".join(
-        f"{table.to_pylist()}{table.to_string(preview_cols=9)}" for table in tables
-    )
-
-
-def warned(receipt, words):
-    return any(words in text for text in receipt["warnings"])
+from recsys_jax.minimization import cut_off
+from recsys_jax.readers.kept_folder import KeptFolder
 
 
 def test_the_kept_rows_keep_their_text_and_the_input_is_unchanged():
@@ -116,12 +63,11 @@ def test_monthly_runs_count_nothing_twice_and_name_nobody_who_is_gone(seed):
                 c for row in rows for c in (row[0], row[2]) if c not in stay and c in text
             ] == []
     run(write("in.csv", rows), "once", min_customers=1, **policy)
-    monthly, once = (pq.read_table(f"{n}/aggregate.parquet") for n in ("1-120", "once"))
-    assert monthly.drop("nearness") == once.drop("nearness")
-    assert sum(once["events"].drop_null().to_pylist()) == len(between(others, 0, 95))
+    assert pq.read_table("1-120/aggregate.parquet") == pq.read_table("once/aggregate.parquet")
+    assert sum(counts_in("once").values()) == len(between(others, 0, 95))
     baskets = {}
-    for order, _, customer, market, item, *_ in others:
-        baskets.setdefault((order, customer, market), {None}).add(item)
+    for name, _, customer, market, item, *_ in others:
+        baskets.setdefault((name, customer, market), {None}).add(item)
     for entry in pq.read_table("3-120/aggregate.parquet").to_pylist():
         both = {entry["item"], entry["later_item"]}
         buyers = {
@@ -146,10 +92,10 @@ def test_a_session_in_two_exports_is_whole_and_a_changed_order_is_replaced():
     first = [["S", f"{date(119)} 23:58:00", "CUST1", "UK", item, "1", ""] for item in "ab"]
     second = [["S", f"{date(120)} 00:02:00", "CUST1", "UK", item, "1", ""] for item in "ac"]
     redated = [[row[0], date(120), *row[2:]] for row in old if row[0] == "ORD0350"]
-    cancelled = [[*row[:5], "-1", "cancelled"] for row in old if row[0] == "ORD0352"]
+    cancelled = [[*row[:6], "cancelled"] for row in old if row[0] == "ORD0352"]
     reading = rj.ReadOptions(keep=["note!=cancelled"])
-    run(write("a.csv", old + first), "a", keep_days=60)
-    run(write("b.csv", second + redated + cancelled), "b", reading, previous="a")
+    run(write("a.csv", old + first), "a", reading, keep_days=60)
+    run(write("b.csv", second + redated + cancelled), "b", previous="a")
     stay = [row for row in old if row[0] not in ("ORD0350", "ORD0352")]
     assert kept("b") == stay + first + second + redated
     reused = [["ORD0350", date(125), "CUST999", "UK", item, "1", ""] for item in "xy"]
@@ -165,19 +111,12 @@ def test_orders_that_come_again_under_another_id_or_market_are_not_doubled():
     run(write("a.csv", between(rows, 0, 90)), "a", keep_days=30)
     no_zeros = [[row[0].lstrip("0"), *row[1:]] for row in rows]
     renamed = [[*row[:3], row[3].replace("UK", "GB"), *row[4:]] for row in rows]
-    for changed in (no_zeros, renamed):
-        with pytest.raises(rj.InputError, match="count twice"):
-            run(write("b.csv", changed), "b", previous="a")
+    with pytest.raises(rj.InputError, match="count twice"):
+        run(write("b.csv", no_zeros), "b", previous="a")
+    run(write("b.csv", renamed), "c", previous="a", keep_days=60)
+    assert kept("c") == between(renamed, 60, 120)
     run(write("b.csv", between(no_zeros, 90, 120)), "b", previous="a", keep_days=60)
     assert kept("b") == kept("a") + between(no_zeros, 90, 120)
-
-
-def test_a_filter_that_is_not_given_again_is_warned_of():
-    reading = rj.ReadOptions(keep=["quantity>0"])
-    run(write("in.csv", shop()), "a", reading, keep_days=30, market="UK")
-    receipt = run("in.csv", None, previous="a")
-    assert warned(receipt, "last run had --market") and warned(receipt, "last run had --keep")
-    assert not warned(run("in.csv", None, reading, previous="a", market="UK"), "last run had")
 
 
 def test_times_that_would_expire_orders_early_do_not_pass_in_silence(monkeypatch):
@@ -186,7 +125,7 @@ def test_times_that_would_expire_orders_early_do_not_pass_in_silence(monkeypatch
         run(write("in.csv", rows), keep_days=30)
     assert not run(write("in.csv", shop()), None, keep_days=30)["warnings"]
     late = [[f"L{day}", date(day), "CUST001", "UK", "p1", "1", ""] for day in (131, 143, 154)]
-    assert warned(run(write("in.csv", shop() + late), None, keep_days=30), "Only 3 orders")
+    assert run(write("in.csv", shop() + late), None, keep_days=30)["orders"]["kept"] == 93
     monkeypatch.setattr(cut_off, "today", lambda: day_of_iso(date(119)))
     with pytest.raises(rj.InputError, match="35 days early"):
         run("in.csv", keep_days=30)
@@ -205,7 +144,7 @@ def test_rows_without_an_id_or_a_date_are_neither_lost_nor_doubled():
     write("in.csv", [*rows, *odd, HEADER, [""] * 7])
     receipt = run("in.csv", "a", keep_days=30)
     assert kept("a") == between(rows, 90, 120) + odd[1:]
-    assert warned(receipt, "3 rows have no date")
+    assert warned(receipt, "3 kept rows have no date")
     run("in.csv", "b", previous="a")
     assert kept("b") == kept("a")
     assert run("in.csv", "c", keep_days=30, undated="drop")["dropped_rows"]["undated"] == 3
@@ -230,40 +169,13 @@ def test_left_out_rows_are_counted_and_first_lines_leave_their_cells_behind():
     assert rj.load_sessions("out").fingerprint() == expected.fingerprint()
 
 
-def test_forgetting_reports_who_matches_nobody(capsys):
-    rows = between(shop(), 100, 120)
-    rows[0][2], rows[-1][6] = "Ann@Example.org", "CUST038"
-    Path("forget.txt").write_text(' "CUST038" \n\nann@example.org\nGHOST\ncust039\n')
-    receipt = run(write("in.csv", rows), "a", keep_days=99, forget=Path("forget.txt"))
-    assert kept("a") == [row for row in rows if row[2] not in ("CUST038", "Ann@Example.org")]
-    assert receipt["forget"] == {"listed": 4, "match_nobody": 2}
-    assert warned(receipt, "line 4, 5") and warned(receipt, "line 5 of the list differs")
-    assert warned(receipt, "column 'note'")
-    assert "GHOST" in capsys.readouterr().err and "GHOST" not in everything_in("a")
-    assert warned(run("in.csv", "b", previous="a"), "The last run had --forget")
-    Path("nobody.txt").write_text("")
-    assert run("in.csv", "d", keep_days=99, forget="nobody.txt")["rows"]["kept"] == len(rows)
-    run(None, "c", previous="b", forget="forget.txt")
-    assert sorted(kept("c")) == sorted(kept("a"))
-
-
-def test_without_customers_it_says_that_orders_are_counted():
-    write("in.csv", [row[:2] + row[3:] for row in shop()], HEADER[:2] + HEADER[3:])
-    receipt = run("in.csv", keep_days=30, aggregate=True)
-    assert receipt["aggregate"]["threshold_counts"] == "orders"
-    assert warned(receipt, "orders are counted instead")
-    assert "not on differential privacy" in " ".join(receipt["limits"])
-    with pytest.raises(rj.InputError, match="--customer_column"):
-        run("in.csv", "other", keep_days=30, forget="in.csv")
-
-
 @pytest.mark.parametrize(
     ("dates", "flags", "words"),
     [
-        (["2099-01-01"], [], "--as_of=2024-04-30"),
+        (["2098-03-05"], [], "--as_of=2024-04-30"),
         ([date(150)], [], "after a long gap"),
-        ([], ["--as_of=2099-01-01"], "Every order would expire"),
-        (["2099-01-01"], ["--as_of=2034-04-30"], "Every order would expire"),
+        ([], ["--as_of=2098-03-05"], "Every order would expire"),
+        (["2098-03-05"], ["--as_of=2034-04-30"], "Every order would expire"),
         ([], ["--as_of=01/02/2024"], "a date such as"),
         ([], ["--time_column=none"], "No dates"),
         ([], ["--forget="], "is empty"),
@@ -338,15 +250,16 @@ def test_an_order_on_one_row(shape):
     header, reading = HEADER[:3], rj.ReadOptions(item_separator="|" if shape == "cell" else None)
     if shape == "jsonl":
         orders[58][3].clear()
-        lines = (dict(zip([*header, "items"], order, strict=True)) for order in orders)
+        lines = (dict(zip([*header, "items"], one, strict=True)) for one in orders)
         Path("in").write_text("\n".join(map(json.dumps, lines)))
     elif shape == "wide":
         write("in", [[*o[:3], *o[3]] for o in orders], [*header, "Item 1", "Item 2"])
     else:
         write("in", [[*o[:3], "|".join(o[3])] for o in orders], [*header, "items"])
-    run("in", "a", reading, keep_days=20, aggregate=True)
-    receipt = run("in", "b", reading, previous="a", keep_days=10)
-    assert (receipt["rows"]["kept"], receipt["aggregate"]["events_added"]) == (10, 20)
+    run("in", "a", reading, keep_days=20, aggregate=True, min_customers=1)
+    receipt = run("in", "b", previous="a", keep_days=10, confirm=True)
+    assert (receipt["rows"]["kept"], receipt["rows"]["folded"]) == (10, 10)
+    assert receipt["aggregate"]["events_added"] == 20
     data = rj.load_sessions("b")
     assert data.vocabulary.decode(data.sessions[0]) == orders[50][3]
 
@@ -360,7 +273,6 @@ def test_it_writes_over_no_input_and_no_file_of_the_users(cli):
         ["--data=in/kept.csv", "--out=in", "--overwrite"],
         ["--data=in", "--out=in/new", "--overwrite"],
         ["--data=a/kept.csv", "--out=a", "--overwrite"],
-        ["--data=in", "--previous=a", "--out=a", "--overwrite"],
         ["--data=a/kept.csv", "--out=in", "--overwrite"],
         ["--data=a", "--out=b"],
         ["--data=in", "--out=a"],
@@ -368,37 +280,14 @@ def test_it_writes_over_no_input_and_no_file_of_the_users(cli):
         assert cli("minimize", "--keep_days=20", *flags)[0] == 2
         assert (everything_in("a"), everything_in("in")) == before
     assert cli("minimize", "--keep_days=20", "--data=in", "--out=a", "--overwrite")[0] == 0
-    write("in/again.csv", shop()[-200:])
-    assert "count twice" in cli("minimize", "--keep_days=20", "--data=in", "--out=b")[2]
+    write("in/later.csv", between(shop(), 105, 120))
+    assert cli("minimize", "--keep_days=20", "--data=in", "--out=twice")[0] == 0
+    assert kept("twice") == kept("a")
     Path("a/kept.csv").write_text("changed")
     assert "was changed" in cli("minimize", "--previous=a", "--out=b")[2]
 
 
-def test_at_every_step_of_the_writing_the_result_is_whole_or_absent(monkeypatch):
-    """What a kill would leave is what is there before each rename."""
-    run(write("in.csv", shop()), keep_days=30, aggregate=True)
-    seen = []
-
-    def watched(step):
-        def call(*arguments):
-            seen.append(Path("out").exists() and len(rj.load_sessions("out").sessions))
-            return step(*arguments)
-
-        return call
-
-    for name in ("rename", "replace"):
-        monkeypatch.setattr(Path, name, watched(getattr(Path, name)))
-    Path(".out.partial").mkdir()
-    Path(".out.partial/kept.csv").write_text("from a killed run")
-    rj.minimize(rj.MinimizeConfig(keep_days=9, aggregate=True), "in.csv", out="out", overwrite=True)
-    assert seen == [seen[0]] * 4 + [False] and seen[0] > len(rj.load_sessions("out").sessions)
-    monkeypatch.setattr(output, "write_data", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        run("in.csv", "other", keep_days=9)
-    assert sorted(map(str, Path().iterdir())) == ["in.csv", "out"]
-
-
-@pytest.mark.parametrize("name", ["counts", "hybrid"])
+@pytest.mark.parametrize("name", ["counts", pytest.param("hybrid", marks=pytest.mark.slow)])
 def test_a_model_holds_no_more_of_the_old_orders_than_the_aggregate(cli, name):
     """Two pasts that differ below the threshold give one model, which knows what is above it."""
     recent, models = between(shop(), 90, 120), []
@@ -419,9 +308,129 @@ def test_a_model_holds_no_more_of_the_old_orders_than_the_aggregate(cli, name):
     assert "of no use to markov" in cli("train", "--data=one", "--market=UK", "--model=markov")[2]
 
 
-def test_a_later_month_without_the_last_run_is_warned_of():
-    rows = shop()
-    assert not run(write("old.csv", between(rows, 0, 89)), "a", keep_days=30)["warnings"]
-    month = write("new.csv", between(rows, 89, 120))
-    assert "--previous" in run(month, "b", keep_days=30)["warnings"][0]
-    assert not run(month, "c", previous="a")["warnings"]
+def test_a_refund_replaces_no_sale_expires_by_its_own_date_and_is_never_folded():
+    sale = order("S", 89, "CUST001", "abc")
+    refunds = [row for n in range(4) for row in order(f"R{n}", 10, f"c{n}", "xy", quantity="-1")]
+    run(write("a.csv", between(shop(), 0, 90) + sale + refunds), keep_days=60, aggregate=True)
+    assert not {("UK", "x"), ("UK", "y")} & counts_in("out").keys()
+    first, second = (order("S", day, "CUST001", "abc", quantity="-1") for day in (95, 99))
+    run(write("b.csv", between(shop(), 90, 97) + first))
+    run(write("c.csv", between(shop(), 97, 100) + second))
+    assert [row for row in kept("out") if row[0] == "S"] == sale + first + second
+    data = rj.load_sessions("out")
+    assert len(data.sessions[data.session_ids.to_pylist().index("S")]) == 3
+    run(write("d.csv", between(shop(days=160), 100, 157)))
+    assert [row for row in kept("out") if row[0] == "S"] == second
+
+
+@pytest.mark.parametrize("ahead", [3, 6, 13])
+def test_a_date_a_few_days_ahead_makes_nothing_expire(ahead):
+    rows = between(shop(), 0, 90) + order("SLIP", 89 + ahead, "CUST001", "a")
+    receipt = run(write("in.csv", rows), keep_days=30)
+    assert kept("out") == between(rows, 60, 120) and warned(receipt, "may be slips")
+
+
+def test_a_date_far_ahead_stops_one_run_and_then_expires_like_none():
+    rows, slip = shop(days=160), order("SLIP", "2098-03-05 12:00:00", "CUST001", "ab")
+    run(write("in.csv", between(rows, 0, 90) + slip), keep_days=30, as_of=date(90))
+    run(write("in.csv", between(rows, 0, 119) + slip))
+    assert kept("out") == between(rows, 89, 119) + slip
+    for end in (120, 130):
+        run(write("in.csv", between(rows, 0, end) + slip))
+        assert kept("out") == between(rows, end - 30, end)
+
+
+def test_an_export_of_the_wrong_year_expires_nothing():
+    run(write("in.csv", between(shop(), 0, 90)), keep_days=30)
+    wrong = [[row[0], row[1].replace("2024", "2025"), *row[2:]] for row in between(shop(), 90, 120)]
+    with pytest.raises(rj.InputError, match="year is wrong"):
+        run(write("in.csv", wrong))
+
+
+@pytest.mark.parametrize(
+    "when", ["", "0000-00-00 00:00:00", "1970-01-01 00:00:00", "2014-03-05 12:00:00"]
+)
+def test_an_undated_order_expires_after_the_run_that_first_saw_it_and_stays_gone(when):
+    rows, undated = shop(days=160), order("U", when, "OLD", "ab")
+    for end, stays in ((90, True), (119, True), (120, False), (150, False)):
+        run(write("in.csv", between(rows, 0, end) + undated), keep_days=30)
+        assert kept("out") == between(rows, end - 30, end) + undated * stays
+
+
+def test_a_corrected_market_moves_the_order_but_markets_may_share_ids():
+    rows = between(shop(), 0, 90)
+    run(write("in.csv", rows), keep_days=60)
+    moved = [[*row[:3], "Norway", *row[4:]] if row[0] == "ORD0260" else row for row in shop()]
+    run(write("in.csv", between(moved, 80, 120)))
+    assert kept("out") == between(moved, 60, 120)
+    north, south = (
+        [row for n in range(40) for row in order(str(n), n, "", "ab" + market * (n % 3), market)]
+        for market in "NS"
+    )
+    for rows in (north, south):
+        run(write("in.csv", rows), "tills", keep_days=30, aggregate=True, count_orders=True)
+    assert kept("tills") == between(north + south, 10, 40)
+    assert counts_in("tills")["N", "a"] == counts_in("tills")["S", "a"] >= 10
+
+
+def test_an_order_that_two_exports_cut_in_two_stays_whole():
+    rows, whole = between(shop(), 60, 90), order("CUT", 89, "CUST001", "abcd")
+    run(write("in.csv", rows + whole[:2]), keep_days=60)
+    run(write("in.csv", whole[2:] + between(shop(), 90, 120)))
+    assert kept("out") == rows + whole + between(shop(), 90, 120)
+
+
+def test_ids_that_start_again_without_customers_stop_it():
+    first, second = (
+        [row for n in range(20) for row in order(str(n), start + n, "", [f"p{start + n}", "b"])]
+        for start in (0, 20)
+    )
+    run(write("in.csv", first), keep_days=30)
+    with pytest.raises(rj.InputError, match="used again"):
+        run(write("in.csv", second))
+
+
+def test_late_orders_are_told_from_repeats_and_a_missed_month_can_be_given_later(cli):
+    rows = shop(days=150)
+    run(write("in.csv", between(rows, 0, 90)), keep_days=30, aggregate=True)
+    late = [row for n in range(20) for row in order(f"L{n}", 40, f"c{n}", "wxyz")]
+    for repeats in (between(rows, 0, 90), []):
+        write("in.csv", repeats + late + between(rows, 80, 90))
+        status, _, errors = cli("minimize", "--data=in.csv", "--out=out")
+        receipt = json.loads(Path("out/receipt.json").read_text())
+        assert (status, receipt["orders"]["never_seen"]) == (0, 20)
+        assert "20 or more were never seen" in errors and warned(receipt, "never seen")
+    assert not run(write("in.csv", between(rows, 0, 90)))["warnings"]
+    assert warned(run(write("in.csv", between(rows, 120, 150))), "give an export with them")
+    for folded in (len(between(rows, 90, 120)), 0):
+        assert run(write("in.csv", between(rows, 85, 125)))["rows"]["folded"] == folded
+
+
+def test_the_file_is_utf_8_and_a_formula_stays_text():
+    notes = ["=1+1", "'=1+1", "@sum", "-x", "-1.5", "Café", "'tis"]
+    rows = [[*row[:6], notes[n % 7]] for n, row in enumerate(between(shop(), 100, 120))]
+    text = Path(write("in.csv", rows, [*HEADER[:6], "=note"])).read_text("utf-8")
+    Path("in.csv").write_text(text, "cp1252")
+    with pytest.raises(rj.InputError, match="--encoding"):
+        run("in.csv", keep_days=30)
+    run("in.csv", reading=rj.ReadOptions(encoding="cp1252"), keep_days=30)
+    first = Path("out/kept.csv").read_bytes()
+    cells = [line.rpartition(",")[2] for line in first.decode().splitlines()[:8]]
+    assert cells == ["'=note", "'=1+1", "''=1+1", "'@sum", "'-x", "-1.5", "Café", "'tis"]
+    for data in (None, "in.csv"):
+        run(data)
+        assert Path("out/kept.csv").read_bytes() == first
+    assert [
+        cell.decode() for cell in KeptFolder.read(Path("out")).rows["=note"][:7].to_pylist()
+    ] == notes
+
+
+def test_a_key_of_json_lines_that_first_appears_far_down_is_kept():
+    lines = [dict(zip(HEADER, row, strict=True)) | {"gift": None} for row in shop(days=60)]
+    for line in lines[:300]:
+        line["note"] = "x" * 15_000
+    lines[-1] |= {"coupon": "SPRING", "gift": {"to": "Ann"}}
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    run("in.jsonl", keep_days=5)
+    assert Path("out/kept.csv").read_text().startswith(",".join([*HEADER, "gift.to", "coupon\n"]))
+    assert kept("out")[-1][-2:] == ["Ann", "SPRING"]
