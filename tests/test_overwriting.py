@@ -62,7 +62,7 @@ def test_a_factorisation_that_diverges_leaves_the_old_results(cli):
     command = ("factorize", f"--data={RATINGS}", "--out=model", "--nosearch", "--factors=2")
     assert cli(*command)[0] == 0
     before = contents("model")
-    status, _, errors = cli(*command, "--method=sgd", "--alpha=1", "--overwrite")
+    status, _, errors = cli(*command, "--method=fixed", "--alpha=1", "--overwrite")
     assert (status, "diverged" in errors) == (2, True), errors
     assert contents("model") == before
 
