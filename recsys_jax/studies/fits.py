@@ -125,7 +125,7 @@ class HeldOut:
         if items is not data.vocabulary:
             own = items.encode(data.vocabulary.ids.to_pylist())
             sessions = Sessions(own[sessions.items], sessions.offsets)
-        customers = known and data.persons_among(known)
+        customers = data.persons_among(known) if known else None
         asked = self.last_item, self.longest_cart, data.times, customers
         return evaluation.Questions.of(sessions, *asked)
 

@@ -33,7 +33,7 @@ class Point(NamedTuple):
 
     def value(self, name: str) -> float:
         """A metric or `seconds`, and NaN if training diverged."""
-        return self.result.metrics().get(name, self.result.outcome.get(name, np.nan))
+        return (self.result.outcome | self.result.metrics()).get(name, np.nan)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -25,7 +25,7 @@ from recsys_jax.studies.fits import NO_LOSS, OFFERED_TO_METRICS, Learner
 DEFAULT_SIMULATED_MARKET = "sweden"
 SIMULATED_MARKETS = tuple(sorted(simulated_markets.MARKETS))
 CPU_SCALE = 0.02  # Every study then takes under five minutes on two cores, with its defaults.
-DEFAULT_LOSS = (
+DEFAULT_LOSS: str = (
     f"By default cross_entropy, or sampled_softmax above {LARGE_CATALOGUE:,} items "
     f"({LARGE_FOR_HYBRID:,} for hybrid)."
 )

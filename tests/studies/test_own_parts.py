@@ -9,6 +9,8 @@ from pyarrow import csv
 
 import recsys_jax as rj
 from recsys_jax import nextitem
+from recsys_jax.errors import DivergedError
+from recsys_jax.nextitem.trainer import fitting
 
 START, DAY, ORDERS = 1_700_006_400, 86_400, 1200
 
@@ -243,3 +245,18 @@ def test_train_says_when_a_model_stores_whole_orders(model, said):
     result = rj.train(rj.TrainConfig(model=model, market="a"), SHOP)
     assert ("stores whole orders" in " ".join(result.summary["answer"])) == said
     assert result.model.params is result.model.network is None
+
+
+def test_networks_that_are_built_from_their_own_sessions_do_not_train_as_one_group(monkeypatch):
+    groups = []
+
+    def fit_together(jobs, devices):
+        groups.append([job.checked.network for job in jobs])
+        return ((at, DivergedError("not trained")) for at in range(len(jobs)))
+
+    monkeypatch.setattr(fitting, "fit_together", fit_together)
+    by_ids = rj.network_model("ids", lambda size, item_ids: Table(tuple(item_ids)))
+    by_times = rj.network_model("times", lambda size, times: Table(("",) * len(times)))
+    run("saturation", market="a", models=[by_ids, by_times], engine="portable")
+    assert sorted(map(len, groups)) == [1, 1, 2]
+    assert len({id(network) for group in groups for network in group}) == 3

@@ -59,12 +59,13 @@ def as_model(
         network = fitting.fit(job(inputs))
         return finish(inputs, network) if finish else network
 
-    more = {"demand": network_demand, "defaults": DEFAULTS} | more
+    more.setdefault("demand", network_demand)
+    more.setdefault("defaults", DEFAULTS)
     return Model(name, fit, restore=restore, is_network=True, job=job, finish=finish, **more)
 
 
 def of_recipe(recipe: Recipe, **more: Any) -> Model:
-    job, restore = (functools.partial(step, recipe) for step in (jobs.job_for, jobs.restore))
+    job, restore = functools.partial(jobs.job_for, recipe), functools.partial(jobs.restore, recipe)
     return as_model(recipe.name, job, restore, **more)
 
 

@@ -206,7 +206,7 @@ def _panels(
     ]
 
 
-STUDY = Study(
+STUDY: Study[SaturationConfig, SessionData] = Study(
     "saturation",
     "Accuracy, coverage and novelty against the amount of training data.",
     SaturationConfig,

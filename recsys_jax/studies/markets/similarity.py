@@ -333,7 +333,7 @@ def popularity(item_counts: Mapping[str, np.ndarray]) -> Figure:
     )
 
 
-STUDY = Study(
+STUDY: Study[SimilarityConfig, SessionData] = Study(
     "similarity",
     "How alike the markets' purchases are, by the paper's measure and three others.",
     SimilarityConfig,

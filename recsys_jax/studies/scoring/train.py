@@ -123,6 +123,6 @@ def present(config: TrainConfig, data: SessionData, analysis: Analysis[Learner])
     )
 
 
-STUDY = Study(
+STUDY: Study[TrainConfig, SessionData] = Study(
     "train", "Fit a next-item model and save it.", TrainConfig, prepare, measure, analyse, present
 )

@@ -3,7 +3,7 @@
 from recsys_jax.studies.data_size.retention import evidence, present, replay
 from recsys_jax.studies.study import Study
 
-STUDY = Study(
+STUDY: Study[replay.RetentionConfig, replay.Replay] = Study(
     "retention",
     "How many days of orders to keep: a replay of several past periods.",
     replay.RetentionConfig,

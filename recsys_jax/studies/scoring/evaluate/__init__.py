@@ -3,7 +3,7 @@
 from recsys_jax.studies.scoring.evaluate import config, material, present, scores
 from recsys_jax.studies.study import Study
 
-STUDY = Study(
+STUDY: Study[config.EvaluateConfig, material.Material] = Study(
     "evaluate",
     "Score next-item models on a test file or a split, with intervals.",
     config.EvaluateConfig,

@@ -25,7 +25,7 @@ from recsys_jax.studies.scoring.evaluate.config import USUAL_MODELS, EvaluateCon
 from recsys_jax.studies.study import Inputs
 
 _MANY_SHARED = 0.05  # Of the test sessions. A few may match by chance, where ids are row numbers.
-FIGURES = ("accuracy", "mrr", "ndcg", "coverage", "novelty")
+FIGURES: tuple[str, ...] = ("accuracy", "mrr", "ndcg", "coverage", "novelty")
 FIGURES += tuple(name for name in METRICS if name not in FIGURES)
 COLUMNS = (
     *((name, pa.string()) for name in ("market", "model", "loss")),

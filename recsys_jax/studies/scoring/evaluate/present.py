@@ -83,7 +83,7 @@ def _lead(best: Row, second: Row, differences: Sequence[Row]) -> str:
 
 def _ranged(row: Row, name: str, digits: int = 4) -> str | None:
     value, low, high = (row.get(name + end) for end in ("", "_low", "_high"))
-    if value is None or low is None:
+    if value is None or low is None or high is None:
         return None if value is None else f"{value:z.{digits}f}"
     return with_interval(value, low, high, f"z.{digits}f")
 
