@@ -48,13 +48,6 @@ def spelt_alike(ids: pa.Array) -> pa.Array:
     return pc.if_else(pc.match_substring(ids, "@"), pc.utf8_lower(ids), ids)
 
 
-def persons(customers: np.ndarray, ids: pa.Array | None) -> np.ndarray:
-    """The same code for all spellings of an id. `NOBODY` stays."""
-    if ids is None:
-        return customers
-    return np.append(spelt_alike(ids).dictionary_encode().indices.to_numpy(), NOBODY)[customers]
-
-
 class Folded(Protocol):
     """Counts of older sessions, which are not at hand. `aggregate.py` has the class."""
 
@@ -85,6 +78,8 @@ class SessionData:
     products: pa.Table | None = None  # the product list: `item`, and columns that describe it
     simulated: bool = False
     warnings: tuple[str, ...] = ()
+    # Every part that is taken of the data shares it, so the spellings are compared once.
+    _persons_of: dict[int, tuple] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def item_ids(self) -> np.ndarray:
@@ -94,7 +89,12 @@ class SessionData:
     @functools.cached_property
     def persons(self) -> np.ndarray | None:
         """Each session's customer, however their id is spelt, or `NOBODY`."""
-        return None if self.customers is None else persons(self.customers, self.customer_ids)
+        if self.customers is None or (ids := self.customer_ids) is None:
+            return self.customers
+        if (known := self._persons_of.get(id(ids))) is None:
+            numbers = np.append(spelt_alike(ids).dictionary_encode().indices.to_numpy(), NOBODY)
+            known = self._persons_of[id(ids)] = ids, numbers  # Holding the ids keeps their `id`.
+        return known[1][self.customers]
 
     @functools.cached_property
     def buyers(self) -> np.ndarray:

@@ -24,7 +24,7 @@ from recsys_jax.studies.fits import NO_LOSS, OFFERED_TO_METRICS, Learner
 
 DEFAULT_SIMULATED_MARKET = "sweden"
 SIMULATED_MARKETS = tuple(sorted(simulated_markets.MARKETS))
-CPU_SCALE = 0.02  # Every study then takes under five minutes on two cores, with its defaults.
+CPU_SCALE = 0.02  # Small enough for `transfer`, which trains on all the markets.
 DEFAULT_LOSS: str = (
     f"By default cross_entropy, or sampled_softmax above {LARGE_CATALOGUE:,} items "
     f"({LARGE_FOR_HYBRID:,} for hybrid)."

@@ -1,5 +1,7 @@
 """What a user's model, metric and loop can get from a study, and that it is right."""
 
+import dataclasses
+
 import flax.linen as nn
 import numpy as np
 import pyarrow as pa
@@ -141,7 +143,7 @@ def test_the_product_list_comes_in_the_order_of_the_items():
         seen.append(products["name"].to_pylist())
         return lambda carts: np.ones((len(carts), size))
 
-    data = type(data)(**vars(data) | {"products": listed})
+    data = dataclasses.replace(data, products=listed)
     run("evaluate", data, market="a", models=rj.custom_model("mine", fit))
     assert seen == [["z", None, "x", *[None] * 9]]
 

@@ -187,7 +187,7 @@ def predict(weights: Weights, features: np.ndarray, prior: np.ndarray) -> np.nda
     return np.concatenate(parts)[: len(features)]
 
 
-class _Candidates(NamedTuple):
+class _MixingInputs(NamedTuple):
     items: np.ndarray  # [C, M]
     features: np.ndarray  # [C, M, D], for the second mixer
     prior: np.ndarray  # [C, M + 1]
@@ -214,7 +214,7 @@ class FirstHybridScorer:
             **prefixed("mix_weights/", jax.device_get(self.mix_weights)),
         }
 
-    def _shortlist(self, carts: Carts, depth: int, allowed: np.ndarray) -> _Candidates:
+    def _shortlist(self, carts: Carts, depth: int, allowed: np.ndarray) -> _MixingInputs:
         """`network_best` lists `depth` items, if the catalogue has so many."""
         states = self.network.features(carts)
         best, normaliser = self.network.rank_normalised(states, min(depth, len(allowed)), allowed)
@@ -231,7 +231,7 @@ class FirstHybridScorer:
         rest = np.log(np.maximum(1 - np.exp(learned).sum(axis=1, keepdims=True), 1e-6))
         learned = np.hstack([learned, rest])
         mixing = mixing_features(features, counted, learned)
-        return _Candidates(items, mixing, np.logaddexp(counted, learned), best, rest)
+        return _MixingInputs(items, mixing, np.logaddexp(counted, learned), best, rest)
 
     def _rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
         # Deep enough to hold the best k other items, even if every candidate ranks above them.
