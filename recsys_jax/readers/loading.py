@@ -26,7 +26,7 @@ from recsys_jax.readers.events import drop_unwanted, read_events
 from recsys_jax.readers.formats import open_table, whole_rows
 from recsys_jax.readers.formats.arrow import memory_table
 from recsys_jax.readers.formats.headerless import with_ratings_by_place
-from recsys_jax.readers.formats.table import Batch, DataFile, Part, RawTable
+from recsys_jax.readers.formats.table import DataFile, Part, RawBatch, RawTable
 from recsys_jax.readers.formats.wide import with_baskets_gathered
 from recsys_jax.readers.layout import choose_layout
 from recsys_jax.readers.preparation import check_ids, prepare
@@ -178,11 +178,11 @@ def _with_partition_columns(table: RawTable, name: str) -> RawTable:
     own = len(table.headers)
     constants = [value.replace("__HIVE_DEFAULT_PARTITION__", "") for value in values.values()]
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         for columns, place in table.batches([i for i in wanted if i < own] or [0]):
             stored = iter(columns)
             rows = len(columns[0])
-            yield Batch(
+            yield RawBatch(
                 [next(stored) if i < own else pa.repeat(constants[i - own], rows) for i in wanted],
                 place,
             )

@@ -13,7 +13,7 @@ from recsys_jax.datasets import RATINGS
 from recsys_jax.errors import InputError
 from recsys_jax.readers import columns, limits
 from recsys_jax.readers.cells import as_text, as_text_or_empty, flags, negative, split_cells
-from recsys_jax.readers.formats.table import Batch, Part
+from recsys_jax.readers.formats.table import Part, RawBatch
 from recsys_jax.readers.layout import OF_ORDER, SCOPE, Layout, choose_layout
 from recsys_jax.readers.read_options import ReadOptions
 
@@ -236,7 +236,7 @@ def _unlike(first: Part, other: Part) -> InputError:
     )
 
 
-def _placed(label: str, batch: Batch) -> Callable[[int], str]:
+def _placed(label: str, batch: RawBatch) -> Callable[[int], str]:
     return lambda row: f"{label}, {batch.place(row)}"
 
 

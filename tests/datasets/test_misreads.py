@@ -258,7 +258,7 @@ def test_research_data_may_count_from_zero(read, numbering, seed):
     assert len(data.sessions.items) == 3000 and "0" in customers_of(data)
 
 
-@pytest.mark.parametrize("other", ["email", "customer_id", "customer.id"])
+@pytest.mark.parametrize("other", ["email", "customer_id", "customer.id", "Customer Name"])
 @pytest.mark.parametrize("staff", [lambda o: 900 + o % 3, lambda o: 900 if o % 2 else None])
 def test_staff_are_no_customers(read, other, staff):
     rows = lines(user_id=lambda o, *_: staff(o), **{other: lambda o, t, c, i: f"c{c}@example.com"})

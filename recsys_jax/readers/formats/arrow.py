@@ -15,9 +15,9 @@ import pyarrow.parquet
 from recsys_jax.errors import InputError, is_out_of_memory
 from recsys_jax.readers.formats.table import (
     BATCH_ROWS,
-    Batch,
     DataFile,
     Format,
+    RawBatch,
     RawTable,
     counted_from,
     first_bytes,
@@ -43,13 +43,13 @@ def _open_parquet(file: DataFile, options: ReadOptions) -> RawTable:
         schema = parquet.schema_arrow
     found = leaves(schema)
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         names, first = list(dict.fromkeys(found[i].path[0] for i in wanted)), 1
         if repeated := [name for name in names if schema.names.count(name) > 1]:
             raise InputError(f"{file.label} has several columns {repeated[0]!r}. Rename them.")
         with _opened(file) as parquet:
             for batch in parquet.iter_batches(BATCH_ROWS, columns=names):
-                yield Batch(
+                yield RawBatch(
                     [found[i].of(batch[found[i].path[0]]) for i in wanted], counted_from(first)
                 )
                 first += len(batch)
@@ -80,10 +80,10 @@ def memory_table(source: Any) -> RawTable:
 
     found = leaves(table.schema)
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         first = 1
         for batch in table.to_batches(BATCH_ROWS):
-            yield Batch(
+            yield RawBatch(
                 [found[i].of(batch.column(found[i].column)) for i in wanted], counted_from(first)
             )
             first += len(batch)

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from recsys_jax.errors import InputError
 from recsys_jax.readers.formats.delimited import ROWS_SEARCHED, SEPARATORS, find_header, records
 from recsys_jax.readers.formats.table import (
-    Batch,
-    Block,
     DataFile,
     Format,
+    RawBatch,
     RawTable,
+    TextBlock,
     list_array,
     on_lines,
     text_array,
@@ -110,7 +110,7 @@ def _separator(file: DataFile) -> str:
     return best if lines_with[best] > 0.1 * len(lines) else " "
 
 
-def _lines(block: Block, separator: str, label: str) -> tuple[list[int], list[list[str]]]:
+def _lines(block: TextBlock, separator: str, label: str) -> tuple[list[int], list[list[str]]]:
     """The lines that are not blank, as their numbers and their trimmed cells."""
     numbers, lines, last = [], [], block.first_line - 1
     try:
@@ -171,13 +171,13 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
     named = options.session_column == "1"
     indexed = named or starts_with_an_index(_baskets(first, fillers))
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         for block in file.blocks():
             numbers, lines = _lines(block, separator, file.label)
             baskets = _baskets([line[1:] for line in lines] if indexed else lines, fillers)
             cells = [text_array([line[0] for line in lines])] if named else []
             cells.append(list_array(baskets))
-            yield Batch([cells[i] for i in wanted], on_lines(numbers))
+            yield RawBatch([cells[i] for i in wanted], on_lines(numbers))
 
     warnings = []
     if not options.file_format and not _named_so(file):

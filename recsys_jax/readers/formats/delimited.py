@@ -23,11 +23,11 @@ from recsys_jax.errors import InputError
 from recsys_jax.readers import limits
 from recsys_jax.readers.columns import header_score
 from recsys_jax.readers.formats.table import (
-    Batch,
-    Block,
     DataFile,
     Format,
+    RawBatch,
     RawTable,
+    TextBlock,
     on_lines,
     text_array,
 )
@@ -36,7 +36,7 @@ from recsys_jax.readers.read_options import ReadOptions
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes", " ": "spaces"}
 
 
-def records(block: Block, separator: str) -> Iterator[tuple[int, int, list[str]]]:
+def records(block: TextBlock, separator: str) -> Iterator[tuple[int, int, list[str]]]:
     """Each row with its first and last line."""
     lines = io.StringIO(block.text(), newline="\n")
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), block.first_line
@@ -59,12 +59,12 @@ def delimited_table(
     """
     needed = [headers[0] or " ", *[""] * (len(headers) - 1)] if short_rows else headers
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         blocks = _from_line(file.blocks(), first_line)
         if rewrite:
-            blocks = (Block(block.first_line, rewrite(block.data)) for block in blocks)
+            blocks = (TextBlock(block.first_line, rewrite(block.data)) for block in blocks)
         if separator == " ":
-            blocks = (Block(block.first_line, _single_spaced(block.data)) for block in blocks)
+            blocks = (TextBlock(block.first_line, _single_spaced(block.data)) for block in blocks)
         for block in _whole_records(blocks, separator, file.label):
             yield parse(block, separator, needed, wanted, file.label)
 
@@ -72,8 +72,8 @@ def delimited_table(
 
 
 def parse(
-    block: Block, separator: str, headers: Sequence[str], wanted: Sequence[int], label: str
-) -> Batch:
+    block: TextBlock, separator: str, headers: Sequence[str], wanted: Sequence[int], label: str
+) -> RawBatch:
     quote_after_space = rf'{re.escape(separator)} +"[^"\n{separator}]'.encode()
     if b' "' in block.data and re.search(quote_after_space, block.data):  # no quote to pyarrow
         return _parse_row_by_row(block, separator, headers, wanted, label)
@@ -93,10 +93,10 @@ def parse(
     except pa.ArrowInvalid:
         return _parse_row_by_row(block, separator, headers, wanted, label)
     columns = [column.combine_chunks() for column in table.columns]
-    return Batch(columns, functools.partial(_place, block, separator))
+    return RawBatch(columns, functools.partial(_place, block, separator))
 
 
-def _place(block: Block, separator: str, row: int) -> str:
+def _place(block: TextBlock, separator: str, row: int) -> str:
     try:
         lines = (line for line, _, cells in records(block, separator) if cells)
         return f"line {next(itertools.islice(lines, row, None)):,}"
@@ -105,8 +105,8 @@ def _place(block: Block, separator: str, row: int) -> str:
 
 
 def _parse_row_by_row(
-    block: Block, separator: str, headers: Sequence[str], wanted: Sequence[int], label: str
-) -> Batch:
+    block: TextBlock, separator: str, headers: Sequence[str], wanted: Sequence[int], label: str
+) -> RawBatch:
     """For a block with uneven rows: passes blank rows and spare empty cells, names any other."""
     width = len(headers)
     named = max((i + 1 for i, header in enumerate(headers) if header), default=width)
@@ -128,16 +128,16 @@ def _parse_row_by_row(
                 column.append(cells[position] if position < len(cells) else None)
     except csv.Error as error:
         raise InputError(f"{label}, line {last + 1:,} is broken: {error}. Mend it.") from None
-    return Batch([text_array(column) for column in columns], on_lines(lines))
+    return RawBatch([text_array(column) for column in columns], on_lines(lines))
 
 
-def _from_line(blocks: Iterable[Block], first_line: int) -> Iterator[Block]:
+def _from_line(blocks: Iterable[TextBlock], first_line: int) -> Iterator[TextBlock]:
     for block in blocks:
         skip = first_line - block.first_line
         if skip <= 0:
             yield block
         elif rest := b"".join(block.data.split(b"\n", skip)[skip:]):
-            yield Block(first_line, rest)
+            yield TextBlock(first_line, rest)
 
 
 def _single_spaced(data: bytes) -> bytes:
@@ -147,7 +147,7 @@ def _single_spaced(data: bytes) -> bytes:
     return data.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
 
 
-def _whole_records(blocks: Iterable[Block], separator: str, label: str) -> Iterator[Block]:
+def _whole_records(blocks: Iterable[TextBlock], separator: str, label: str) -> Iterator[TextBlock]:
     """Moves a row that a block cuts inside quotes to the next block.
 
     The parsers let a quote that is never closed swallow the following rows in silence. Here a
@@ -159,15 +159,15 @@ def _whole_records(blocks: Iterable[Block], separator: str, label: str) -> Itera
     complete = re.compile(rf'(?:[^"\n]*+(?:(?:{quote})[^"\n]*+)*+\n)*+'.encode())
     # Most blocks are regular, which pyarrow's engine sees many times faster.
     regular = rf'\A((?:"(?:[^"]|"")*"|[^"{edge}][^{edge}]*)?[{edge}])*\z'
-    rest = Block(1, b"")
+    rest = TextBlock(1, b"")
     for block in blocks:
         line, data = (rest.first_line, rest.data + block.data) if rest.data else block
         plain = b'"' not in data or pc.match_substring_regex(pa.scalar(data), regular).as_py()
         match = None if plain else complete.match(data)
         end = match.end() if match else len(data)
         if end:
-            yield Block(line, data[:end])
-        rest = Block(line + data.count(b"\n", 0, end) if end < len(data) else 0, data[end:])
+            yield TextBlock(line, data[:end])
+        rest = TextBlock(line + data.count(b"\n", 0, end) if end < len(data) else 0, data[end:])
         if len(rest.data) > limits.LINE_CHARACTERS:
             break
     if rest.data:
@@ -221,7 +221,7 @@ def is_like_the_others(row: Sequence[str], rows: Sequence[Sequence[str]], cells:
 
 
 @functools.lru_cache(maxsize=1)  # several formats ask about the same file
-def find_header(sample: Block, options: ReadOptions) -> Header | None:
+def find_header(sample: TextBlock, options: ReadOptions) -> Header | None:
     """None for a file without a cell."""
     found = []
     for separator in SEPARATORS:
@@ -250,7 +250,7 @@ def find_header(sample: Block, options: ReadOptions) -> Header | None:
     return _in_a_comment(sample, options, plain) or plain
 
 
-def _in_a_comment(sample: Block, options: ReadOptions, plain: Header | None) -> Header | None:
+def _in_a_comment(sample: TextBlock, options: ReadOptions, plain: Header | None) -> Header | None:
     """A comment above the data with a name for each column, such as `# session item`."""
     lines = sample.numbered_lines()[:ROWS_SEARCHED]
     is_comment = [bool(_MARK.match(line) or re.match(COMMENT, line)) for _, line in lines]

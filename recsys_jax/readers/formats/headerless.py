@@ -21,7 +21,7 @@ from recsys_jax.readers.formats.delimited import (
     find_header,
     is_like_the_others,
 )
-from recsys_jax.readers.formats.table import Block, DataFile, Format, RawTable
+from recsys_jax.readers.formats.table import DataFile, Format, RawTable, TextBlock
 from recsys_jax.readers.read_options import ReadOptions
 
 _NUMBER = re.compile(r"[+-]?\d{1,3}([.,]\d+)?")
@@ -36,7 +36,7 @@ _PUBLISHED = (
 _COMMENT = re.compile(rb"(?m)^(%|# ).*")
 
 
-class Shape(NamedTuple):
+class TextShape(NamedTuple):
     separator: str
     width: int  # without columns at the end that are always empty
     rows: list[list[str]]
@@ -44,7 +44,7 @@ class Shape(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1)
-def shape_of(sample: Block) -> Shape:
+def shape_of(sample: TextBlock) -> TextShape:
     """The separator that splits the rows evenly. Half-empty rows at the top are a title."""
     lines = [one for one in sample.numbered_lines() if not re.match("%|# ", one[1])]
     lines = [one for one in lines[:ROWS_SEARCHED] if one[1].strip(",;|\t ")]
@@ -55,7 +55,7 @@ def shape_of(sample: Block) -> Shape:
         widths = [max((i + 1 for i, cell in enumerate(row) if cell), default=0) for row in rows]
         width, count = (collections.Counter(widths).most_common(1) or [(1, 0)])[0]
         top = next((i for i, row in enumerate(rows) if not _is_title(row, widths[i], width)), 0)
-        shape = Shape(separator, width, rows[top:], lines[top][0] if lines else 1)
+        shape = TextShape(separator, width, rows[top:], lines[top][0] if lines else 1)
         shapes.append(((width > 1 and 2 * count > len(rows), width > 2), shape))
     return max(shapes, key=lambda one: one[0])[1]
 

@@ -19,11 +19,11 @@ from recsys_jax.errors import InputError
 from recsys_jax.readers import columns, limits
 from recsys_jax.readers.formats import whole_rows
 from recsys_jax.readers.formats.table import (
-    Batch,
-    Block,
     DataFile,
     Format,
+    RawBatch,
     RawTable,
+    TextBlock,
     counted_from,
     list_array,
     on_lines,
@@ -175,12 +175,12 @@ def _open_json(file: DataFile, options: ReadOptions) -> RawTable:
     listed = paths_in(records)
     paths, place = list(listed), counted_from(1, "record")
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         cells = [
             column(cells_at(path, records), lambda row: f"{file.label}, {place(row)}", listed[path])
             for path in (paths[i] for i in wanted)
         ]
-        yield Batch(cells, place)
+        yield RawBatch(cells, place)
 
     lists = [i for i, path in enumerate(paths) if listed[path]]
     return RawTable([".".join(path) for path in paths], batches, lists)
@@ -189,7 +189,7 @@ def _open_json(file: DataFile, options: ReadOptions) -> RawTable:
 JSON = Format("json", _is_json, _open_json)
 
 
-def objects(block: Block, label: str) -> tuple[list[int], list[dict[str, Any]]]:
+def objects(block: TextBlock, label: str) -> tuple[list[int], list[dict[str, Any]]]:
     """A block's objects, and the line of each."""
     lines, found = [], []
     for number, line in block.numbered_lines():
@@ -208,7 +208,7 @@ def objects(block: Block, label: str) -> tuple[list[int], list[dict[str, Any]]]:
     return lines, found
 
 
-def parsed_at_once(block: Block, schema: pa.Schema | None = None) -> pa.RecordBatch | None:
+def parsed_at_once(block: TextBlock, schema: pa.Schema | None = None) -> pa.RecordBatch | None:
     """Row `i` is the block's line `i`. None where the block needs `objects`, which is slower."""
     lines = block.data.count(b"\n")
     if not block.data.startswith(b"{") or block.data.count(b"\n{") != lines - 1:
@@ -231,7 +231,7 @@ def parsed_at_once(block: Block, schema: pa.Schema | None = None) -> pa.RecordBa
     )
 
 
-def _plain_schema(sample: Block, names: Sequence[str]) -> pa.Schema | None:
+def _plain_schema(sample: TextBlock, names: Sequence[str]) -> pa.Schema | None:
     """Numbers where the sample has them, and else text, which a date must stay."""
     parsed = parsed_at_once(sample)
     if parsed is None or re.search("[\ud800-\udfff]", sample.text()):
@@ -274,19 +274,19 @@ def _every_path(file: DataFile) -> dict[Path, bool]:
 def _table_of_lines(file: DataFile, listed: dict[Path, bool]) -> RawTable:
     paths = list(listed)
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         chosen = [paths[i] for i in wanted]
         plain = all(len(path) == 1 and not listed[path] for path in chosen)
         schema = _plain_schema(file.sample, [path[0] for path in chosen]) if plain else None
         for block in file.blocks():
             if schema is not None and (parsed := parsed_at_once(block, schema)) is not None:
                 columns = [c.cast(pa.binary()) if c.type == "string" else c for c in parsed.columns]
-                yield Batch(columns, counted_from(block.first_line, "line"))
+                yield RawBatch(columns, counted_from(block.first_line, "line"))
                 continue
             lines, rows = objects(block, file.label)
             place = functools.partial(_place, file.label, lines)
             columns = [column(cells_at(path, rows), place, listed[path]) for path in chosen]
-            yield Batch(columns, on_lines(lines))
+            yield RawBatch(columns, on_lines(lines))
 
     lists = [i for i, path in enumerate(paths) if listed[path]]
     return RawTable([".".join(path) for path in paths], batches, lists)

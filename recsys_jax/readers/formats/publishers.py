@@ -12,7 +12,14 @@ from recsys_jax.readers.columns import find, key
 from recsys_jax.readers.formats.delimited import delimited_table, find_header, open_csv, parse
 from recsys_jax.readers.formats.headerless import shape_of, without_comments
 from recsys_jax.readers.formats.json_text import column, objects, parsed_at_once
-from recsys_jax.readers.formats.table import Batch, Block, DataFile, Format, RawTable, on_lines
+from recsys_jax.readers.formats.table import (
+    DataFile,
+    Format,
+    RawBatch,
+    RawTable,
+    TextBlock,
+    on_lines,
+)
 from recsys_jax.readers.read_options import ReadOptions
 
 # The Netflix Prize: a line `film:`, then `user,rating,date` lines; one film a file, or many.
@@ -26,7 +33,7 @@ def _is_netflix(file: DataFile, options: ReadOptions) -> bool:
 
 
 def _open_netflix(file: DataFile, options: ReadOptions) -> RawTable:
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         """Puts the film before each of its lines. Its own line is left blank."""
         film = b""
         for block in file.blocks():
@@ -43,7 +50,11 @@ def _open_netflix(file: DataFile, options: ReadOptions) -> RawTable:
                     film = next_film.strip()
                     parts.append(b"\n")
             yield parse(
-                Block(block.first_line, b"".join(parts)), ",", _NETFLIX_HEADERS, wanted, file.label
+                TextBlock(block.first_line, b"".join(parts)),
+                ",",
+                _NETFLIX_HEADERS,
+                wanted,
+                file.label,
             )
 
     return RawTable(_NETFLIX_HEADERS, batches, published=True)
@@ -70,13 +81,15 @@ def _is_otto(file: DataFile, options: ReadOptions) -> bool:
     return line.startswith("{") and '"aid"' in line and bool(re.search(r'"events"\s*:\s*\[', line))
 
 
-def _otto_batch(block: Block, wanted: Sequence[int], label: str) -> Batch:
+def _otto_batch(block: TextBlock, wanted: Sequence[int], label: str) -> RawBatch:
     parsed = parsed_at_once(block, _SCHEMA)
     if parsed is not None and not parsed["events"].null_count:
         parents = parsed["events"].value_parent_indices()
         aid, ts, kind = parsed["events"].flatten().flatten()
         columns = [parsed["session"].take(parents), aid, ts, kind.cast(pa.binary())]
-        return Batch([columns[i] for i in wanted], on_lines(parents.to_numpy() + block.first_line))
+        return RawBatch(
+            [columns[i] for i in wanted], on_lines(parents.to_numpy() + block.first_line)
+        )
     lines, sessions, events = [], [], []
     for line, one in zip(*objects(block, label), strict=True):
         own = one.get("events")
@@ -86,7 +99,7 @@ def _otto_batch(block: Block, wanted: Sequence[int], label: str) -> Batch:
         sessions += [one.get("session")] * len(own)
         events += own
     cells = ([event.get(_OTTO_HEADERS[i]) for event in events] if i else sessions for i in wanted)
-    return Batch(
+    return RawBatch(
         [column(one, lambda row: f"{label}, line {lines[row]:,}") for one in cells], on_lines(lines)
     )
 
@@ -176,7 +189,7 @@ def _open_amazon_m2(file: DataFile, options: ReadOptions) -> RawTable:
     listed = find("prev_items", table.headers, file.label, "the format amazon_m2")
     parts = [listed, *(i for i, name in enumerate(table.headers) if key(name) == "nextitem")]
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         needed = list(dict.fromkeys([*wanted, *parts]))
         for batch in table.batches(needed):
             columns = dict(zip(needed, batch.columns, strict=True))
@@ -187,7 +200,7 @@ def _open_amazon_m2(file: DataFile, options: ReadOptions) -> RawTable:
             text = pc.ascii_trim_whitespace(text)
             lists = pc.ascii_split_whitespace(pc.if_else(pc.equal(text, ""), None, text))
             columns[listed] = lists.cast(pa.list_(pa.binary()))
-            yield Batch([columns[i] for i in wanted], batch.place)
+            yield RawBatch([columns[i] for i in wanted], batch.place)
 
     headers = ["items" if i == listed else name for i, name in enumerate(table.headers)]
     return RawTable(headers, batches, lists=[listed])

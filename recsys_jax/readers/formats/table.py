@@ -19,7 +19,7 @@ BATCH_ROWS = 1 << 18
 _SAMPLE_CHARACTERS = 1 << 16
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     """Whole lines, each ended by a line feed. Bytes that did not decode stay invalid as UTF-8."""
 
     first_line: int
@@ -41,7 +41,7 @@ class DataFile:
     name: str  # within its folder or archive
     encoding: str
 
-    def blocks(self, size: int = limits.LINE_CHARACTERS) -> Iterator[Block]:
+    def blocks(self, size: int = limits.LINE_CHARACTERS) -> Iterator[TextBlock]:
         line = 1
         try:
             with self.path.open(encoding=self.encoding, errors="surrogateescape") as stream:
@@ -56,15 +56,15 @@ class DataFile:
                         )
                     text = text.replace("\ufeff", "") + ("" if text.endswith("\n") else "\n")
                     data = text.encode(errors="surrogateescape")
-                    yield Block(line, data)
+                    yield TextBlock(line, data)
                     line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
         except UnicodeError:
             raise self.wrong_encoding() from None
 
     @functools.cached_property
-    def sample(self) -> Block:
+    def sample(self) -> TextBlock:
         """The first lines, for recognising a format."""
-        block = next(self.blocks(_SAMPLE_CHARACTERS), Block(1, b""))
+        block = next(self.blocks(_SAMPLE_CHARACTERS), TextBlock(1, b""))
         if b"\0" in block.data[:1024]:
             raise self.wrong_encoding()
         return block
@@ -84,7 +84,7 @@ class DataFile:
         )
 
 
-class Batch(NamedTuple):
+class RawBatch(NamedTuple):
     columns: Sequence[pa.Array]  # of any type; text may be left as bytes
     place: Callable[[int], str]  # where a row is in the file, such as "line 7"
 
@@ -92,7 +92,7 @@ class Batch(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class RawTable:
     headers: Sequence[str]
-    batches: Callable[[Sequence[int]], Iterator[Batch]]  # of the columns at these positions
+    batches: Callable[[Sequence[int]], Iterator[RawBatch]]  # of the columns at these positions
     lists: Sequence[int] = ()  # the columns whose cells are lists
     detail: str = ""  # for `describe`, such as the separator
     warnings: Sequence[str] = ()

@@ -24,7 +24,7 @@ from recsys_jax.readers.formats.baskets import (
     padding,
 )
 from recsys_jax.readers.formats.delimited import SEPARATORS, delimited_table, records
-from recsys_jax.readers.formats.table import Batch, DataFile, Format, RawTable
+from recsys_jax.readers.formats.table import DataFile, Format, RawBatch, RawTable
 from recsys_jax.readers.read_options import ReadOptions
 
 _LINES_JUDGED, _TITLE_LINES = 1000, 10
@@ -32,7 +32,7 @@ _OF_ITEMS = "(line)?(item|product|prod|article|sku|artikel|produkt|good)s?(id|no
 _NEUTRAL = "|v|x|c|f|col|column|var|field|unnamed"
 
 
-class _Header(NamedTuple):
+class _NumberedHeader(NamedTuple):
     cells: list[str]
     separator: str
     line: int
@@ -43,21 +43,21 @@ def with_baskets_gathered(table: RawTable, options: ReadOptions) -> RawTable:
     headers = list(table.headers)
     if table.lists or not (numbered := _numbered(headers, options)):
         return table
-    first = next(table.batches(numbered), Batch([], str)).columns
+    first = next(table.batches(numbered), RawBatch([], str)).columns
     cells = (as_text_or_empty(column[:_LINES_JUDGED]).fill_null("").to_pylist() for column in first)
     lines = [line for line in zip(*cells, strict=True) if any(line)]
     if not _holds_baskets(headers[numbered[0]], lines, options):
         return table
     fillers = pa.array(padding(lines), pa.string())
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
         needed = sorted({*wanted, *numbered} - {len(headers)})
         for batch in table.batches(needed):
             found = dict(zip(needed, batch.columns, strict=True))
             if len(headers) in wanted:
                 own = {headers[i]: found[i] for i in numbered}
                 found[len(headers)] = _lists(own, fillers)
-            yield Batch([found[i] for i in wanted], batch.place)
+            yield RawBatch([found[i] for i in wanted], batch.place)
 
     detail = f"a basket on each row, in {headers[numbered[0]]!r} to {headers[numbered[-1]]!r}"
     # A count of the row's items, such as `Item(s)`, must not be taken for them.
@@ -129,7 +129,7 @@ def _lists(cells: dict[str, pa.Array], fillers: pa.Array) -> pa.Array:
     return pa.LargeListArray.from_arrays(offsets, pa.concat_arrays(texts).take(place * rows + row))
 
 
-def _header(file: DataFile, options: ReadOptions) -> _Header | None:
+def _header(file: DataFile, options: ReadOptions) -> _NumberedHeader | None:
     for separator in SEPARATORS:
         rows: list[tuple[int, list[str]]] = []
         with contextlib.suppress(csv.Error):
@@ -144,7 +144,7 @@ def _header(file: DataFile, options: ReadOptions) -> _Header | None:
         for at, (line, cells) in enumerate(rows[:_TITLE_LINES]):
             below = [other for _, other in rows[at + 1 :]]
             if (numbered := _numbered(cells, options)) and _is_header(cells, numbered, below):
-                return _Header(cells, separator, line)
+                return _NumberedHeader(cells, separator, line)
             if 2 * sum(map(bool, cells)) > max(2, *(sum(map(bool, other)) for other in below), 0):
                 break  # A row as full as the data is no title.
     return None
@@ -190,7 +190,7 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
     return delimited_table(file, cells, header.separator, header.line + 1, short_rows=True)
 
 
-def _has_row_names(file: DataFile, header: _Header) -> bool:
+def _has_row_names(file: DataFile, header: _NumberedHeader) -> bool:
     """R writes the rows' names first, with no header above them."""
     rows = records(file.sample, header.separator)
     return any(row and row[-1].strip() for _, end, row in rows if end > header.line)

@@ -15,9 +15,9 @@ import pyarrow as pa
 from recsys_jax.errors import InputError
 from recsys_jax.readers.formats.delimited import ROWS_SEARCHED, header_row, is_like_the_others
 from recsys_jax.readers.formats.table import (
-    Batch,
     DataFile,
     Format,
+    RawBatch,
     RawTable,
     counted_from,
     first_bytes,
@@ -31,7 +31,7 @@ _ERROR = re.compile(
 _VERY_HIDDEN = re.compile(rb'(?i)<(?:\w+:)?sheet [^>]*state="very ?hidden"[^>]*/>')
 
 
-class _Sheet(NamedTuple):
+class _Worksheet(NamedTuple):
     name: str
     score: int
     hidden: bool
@@ -44,7 +44,7 @@ def _recognises(file: DataFile, options: ReadOptions) -> bool:
     return first_bytes(file.path).startswith(b"\xd0\xcf\x11\xe0") or is_workbook(file.path)
 
 
-def _sheet(book: Any, name: str, options: ReadOptions) -> _Sheet | None:
+def _sheet(book: Any, name: str, options: ReadOptions) -> _Worksheet | None:
     loaded = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
     cells, hidden = loaded.to_arrow(), loaded.visible != "visible"
     top = [[c or "" for c in row.values()] for row in cells.slice(0, ROWS_SEARCHED).to_pylist()]
@@ -57,13 +57,13 @@ def _sheet(book: Any, name: str, options: ReadOptions) -> _Sheet | None:
     )
     if not (score or counted) and is_like_the_others(top[row], top, max(1, len(headers) // 2)):
         headers, row = [str(i + 1) for i in range(len(headers))], row - 1
-    return _Sheet(name, score, hidden, headers, row + 2, cells.slice(row + 1))
+    return _Worksheet(name, score, hidden, headers, row + 2, cells.slice(row + 1))
 
 
-def _sheets(file: DataFile, options: ReadOptions) -> list[_Sheet]:
+def _sheets(file: DataFile, options: ReadOptions) -> list[_Worksheet]:
     import fastexcel
 
-    def read(content: bytes) -> list[_Sheet]:
+    def read(content: bytes) -> list[_Worksheet]:
         book = fastexcel.read_excel(content)
         names = book.sheet_names
         if options.sheet is not None:
@@ -115,8 +115,8 @@ def _open(file: DataFile, options: ReadOptions) -> RawTable:
             "Choose one with --sheet."
         )
 
-    def batches(wanted: Sequence[int]) -> Iterator[Batch]:
-        yield Batch([sheet.rows.column(i) for i in wanted], counted_from(sheet.first_row))
+    def batches(wanted: Sequence[int]) -> Iterator[RawBatch]:
+        yield RawBatch([sheet.rows.column(i) for i in wanted], counted_from(sheet.first_row))
 
     def unmerge(column: int, cells: pa.Array) -> pa.Array:
         if not cells.null_count:
