@@ -35,7 +35,7 @@ COLUMN_INCHES, _PANELS_A_PAGE = 3.3, 10
 _SMALLEST_POINTS = 5.5  # A heat map whose numbers would be smaller shows colours alone.
 
 
-class _Sheet(NamedTuple):
+class _Canvas(NamedTuple):
     """Sizes are in inches, without the legend."""
 
     width: float
@@ -77,43 +77,45 @@ def draw(spec: Figure, simulated: bool) -> dict[str, bytes]:
     return {".png": png.getvalue(), ".pdf": pdf.getvalue()}
 
 
-def _screen(spec: Figure) -> _Sheet:
+def _screen(spec: Figure) -> _Canvas:
     columns = max(1, min(spec.columns, len(spec.panels)))
     if sides := [len(panel.labels) for panel in spec.panels if isinstance(panel, HeatMap)]:
         side = 3.2 + min(0.38 * max(sides), _WIDEST_HEAT_MAP)
-        return _Sheet(columns * (side + 1), side, columns, 10)
+        return _Canvas(columns * (side + 1), side, columns, 10)
     grow = 1.45 if len(spec.panels) <= 1 else 1.0
-    return _Sheet(grow * columns * _PANEL_INCHES[0], grow * _PANEL_INCHES[1], columns, 10)
+    return _Canvas(grow * columns * _PANEL_INCHES[0], grow * _PANEL_INCHES[1], columns, 10)
 
 
-def _column(spec: Figure) -> _Sheet:
+def _column(spec: Figure) -> _Canvas:
     if any(isinstance(panel, HeatMap) for panel in spec.panels):
-        return _Sheet(COLUMN_INCHES, 3.5, 1, 7)
+        return _Canvas(COLUMN_INCHES, 3.5, 1, 7)
     if len(spec.panels) > 3:
-        return _Sheet(COLUMN_INCHES, 1.55, 2, 7)
-    return _Sheet(COLUMN_INCHES, 2.3 if len(spec.panels) == 1 else 1.8, 1, 8)
+        return _Canvas(COLUMN_INCHES, 1.55, 2, 7)
+    return _Canvas(COLUMN_INCHES, 2.3 if len(spec.panels) == 1 else 1.8, 1, 8)
 
 
-def _page(spec: Figure, shown: Sequence[int], sheet: _Sheet, simulated: bool) -> mpl_figure.Figure:
+def _page(
+    spec: Figure, shown: Sequence[int], canvas: _Canvas, simulated: bool
+) -> mpl_figure.Figure:
     curves = [panel for panel in spec.panels if isinstance(panel, Curves)]
     labels = dict.fromkeys(series.label for panel in curves for series in panel.series)
     looks = {label: index for index, label in enumerate(labels)}
     figure, handles = mpl_figure.Figure(layout="constrained"), dict[str, Any]()
-    rows = max(1, math.ceil(len(shown) / sheet.columns))
+    rows = max(1, math.ceil(len(shown) / canvas.columns))
     for place, index in enumerate(shown):
-        panel, axes = spec.panels[index], figure.add_subplot(rows, sheet.columns, place + 1)
+        panel, axes = spec.panels[index], figure.add_subplot(rows, canvas.columns, place + 1)
         letter = f"({string.ascii_lowercase[index % 26] * (index // 26 + 1)}) " * spec.lettered
-        room = sheet.width / sheet.columns - 0.03 * sheet.points
-        axes.set_title(sheet.wrapped(letter + panel.title, room))
+        room = canvas.width / canvas.columns - 0.03 * canvas.points
+        axes.set_title(canvas.wrapped(letter + panel.title, room))
         if isinstance(panel, HeatMap):
-            _draw_heat_map(axes, panel, sheet)
+            _draw_heat_map(axes, panel, canvas)
             continue
         if spec.same_scale:
             _span(axes, curves)
-        handles = _draw_curves(axes, panel, looks, sheet) | handles
+        handles = _draw_curves(axes, panel, looks, canvas) | handles
     named = {label: handles[label] for label in looks if label and label in handles}
-    below = _legend(figure, named, _about_bands(spec, curves), sheet)
-    figure.set_size_inches(sheet.width, rows * sheet.row_height + below)
+    below = _legend(figure, named, _about_bands(spec, curves), canvas)
+    figure.set_size_inches(canvas.width, rows * canvas.row_height + below)
     if simulated:
         figure.suptitle("Simulated data", fontweight="bold")
     return figure
@@ -126,16 +128,18 @@ def _about_bands(spec: Figure, panels: Sequence[Curves]) -> str:
     return " ".join(dict.fromkeys(panel.bands or said for panel in banded))
 
 
-def _legend(figure: mpl_figure.Figure, handles: dict[str, Any], bands: str, sheet: _Sheet) -> float:
+def _legend(
+    figure: mpl_figure.Figure, handles: dict[str, Any], bands: str, canvas: _Canvas
+) -> float:
     """Returns the inches that it takes."""
     if not (handles or bands):
         return 0
-    points = max(7, 0.9 * sheet.points)
+    points = max(7, 0.9 * canvas.points)
     longest = max(map(cell_len, handles), default=0)
-    columns = max(1, min(len(handles), int(sheet.width * 120 / points / (9 + longest))))
+    columns = max(1, min(len(handles), int(canvas.width * 120 / points / (9 + longest))))
     # A leading underscore would hide a label.
-    labels = [f" {sheet.wrapped(label, sheet.width - 0.6)}" for label in handles]
-    title = sheet.wrapped(bands, sheet.width)
+    labels = [f" {canvas.wrapped(label, canvas.width - 0.6)}" for label in handles]
+    title = canvas.wrapped(bands, canvas.width)
     figure.legend(
         list(handles.values()),
         labels,
@@ -190,11 +194,13 @@ def _floats(values: Numbers) -> np.ndarray:
     return np.array(values, dtype=float)
 
 
-def _draw_curves(axes: Axes, panel: Curves, looks: dict[str, int], sheet: _Sheet) -> dict[str, Any]:
+def _draw_curves(
+    axes: Axes, panel: Curves, looks: dict[str, int], canvas: _Canvas
+) -> dict[str, Any]:
     handles = {s.label: _draw_series(axes, s, looks[s.label]) for s in reversed(panel.series)}
-    width = sheet.width / sheet.columns
-    axes.set_xlabel(sheet.wrapped(panel.x_label, width))
-    axes.set_ylabel(sheet.wrapped(panel.y_label, sheet.row_height))
+    width = canvas.width / canvas.columns
+    axes.set_xlabel(canvas.wrapped(panel.x_label, width))
+    axes.set_ylabel(canvas.wrapped(panel.y_label, canvas.row_height))
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     drawn = any(np.isfinite(_floats(series.y)).any() for series in panel.series)
@@ -243,21 +249,21 @@ def _draw_series(axes: Axes, series: Series, look: int) -> Any:
     return line
 
 
-def _draw_heat_map(axes: Axes, panel: HeatMap, sheet: _Sheet) -> None:
+def _draw_heat_map(axes: Axes, panel: HeatMap, canvas: _Canvas) -> None:
     values, count = np.array(panel.values, dtype=float), len(panel.labels)
     image = axes.imshow(values, cmap="Blues", interpolation="none")
-    labels = [sheet.wrapped(label, 0.4 * sheet.width) for label in panel.labels]
+    labels = [canvas.wrapped(label, 0.4 * canvas.width) for label in panel.labels]
     axes.set_xticks(range(count), labels, rotation=45, ha="right", rotation_mode="anchor")
     sizes = [f" ({size:,})" for size in panel.sizes] or [""] * count
     axes.set_yticks(range(count), [name + size for name, size in zip(labels, sizes, strict=True)])
-    cell = 72 * max(sheet.row_height - 3.2, 0.55 * sheet.row_height) / count  # In points.
-    axes.tick_params(labelsize=min(sheet.points, 0.9 * cell))
-    points = min(0.8 * sheet.points, cell / 1.8)
+    cell = 72 * max(canvas.row_height - 3.2, 0.55 * canvas.row_height) / count  # In points.
+    axes.tick_params(labelsize=min(canvas.points, 0.9 * cell))
+    points = min(0.8 * canvas.points, cell / 1.8)
     for (row, column), value in np.ndenumerate(values if points >= _SMALLEST_POINTS else []):
         if np.isfinite(value):
             ink = "white" if np.asarray(image.norm(value)) > 0.6 else "black"
             text = re.sub(r"0(?=\.)|(?<=1\.0)0", "", f"{value:z.2f}", count=1)
             axes.text(column, row, text, ha="center", va="center", color=ink, size=points)
-    side = "bottom" if sheet.width <= COLUMN_INCHES else "right"
+    side = "bottom" if canvas.width <= COLUMN_INCHES else "right"
     label = _literal(panel.scale_label)
     axes.figure.colorbar(image, ax=axes, label=label, shrink=0.7, aspect=30, location=side)
