@@ -4,9 +4,9 @@ import dataclasses
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from recsys_jax import devices, files
 from recsys_jax.datasets.ratings import RatingData
@@ -26,6 +26,7 @@ from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
 from recsys_jax.studies.study import Inputs, Study
 
+_Options = TypeVar("_Options", bound=Options)
 _OTHER_INPUTS = ("test_data", "opt_out")  # Settings that name a file to read.
 
 
@@ -54,7 +55,11 @@ def execute(
             out = run_folder.unfinished(default_parent, study.name, request)
         chosen, going_on = _given(config).keys() & changed_in(config).keys(), ""
         if out and study.trains and not overwrite:
-            config, going_on = _as_begun(config, study, out)
+            reads = not all(map(_is_loaded, sources))
+            recorded = run_folder.recorded_settings(out, study.name, reads)
+            config, kept = _as_begun(config, recorded)
+            reading, kept_reading = _as_begun(reading, recorded)
+            going_on = _going_on(out, kept | kept_reading)
         if own_process and _works_on_host(config, sources):
             devices.keep_to_host()
         guard = Guard.of([*sources, *_other_inputs(config)], overwrite)
@@ -106,7 +111,7 @@ def _check_sources(
         return
     if not sources:
         raise InputError(f"--{unused[0]} says how to read --data, and there is none. Give --data.")
-    if any(isinstance(source, SessionData | RatingData) for source in sources):
+    if any(map(_is_loaded, sources)):
         raise InputError(
             f"The data is already loaded, so `reading=` with {listed(unused)} would have no "
             "effect. Give it to load_sessions or load_ratings, or give the file in place of the "
@@ -122,21 +127,27 @@ def _given(config: Options) -> dict[str, Any]:
     return {name: value for name, value in settings_of(config).items() if name in given_in(config)}
 
 
-def _as_begun(config: Options, study: Study, folder: Path) -> tuple[Options, str]:
-    """`config` with the recorded value of each setting that was left out, and what to say of it."""
-    recorded = run_folder.recorded_settings(folder, study.name)
-    now = json.loads(json.dumps(settings_of(config)))
-    left_out = [name for name in now if name in recorded and name not in given_in(config)]
-    if not (kept := {name: recorded[name] for name in left_out if recorded[name] != now[name]}):
-        return config, ""
+def _as_begun(options: _Options, recorded: Mapping[str, Any]) -> tuple[_Options, dict[str, Any]]:
+    """`options` with the recorded value of each setting that was left out, and those values."""
+    now = json.loads(json.dumps(settings_of(options)))
+    left_out = [name for name in now if name in recorded and name not in given_in(options)]
+    kept = {name: recorded[name] for name in left_out if recorded[name] != now[name]}
     try:
-        config = dataclasses.replace(config, **kept)
+        return dataclasses.replace(options, **kept), kept
     except InputError:  # Such as a model of the user's own. Claiming the folder names what differs.
-        return config, ""
-    return config, (
+        return options, {}
+
+
+def _going_on(folder: Path, kept: Mapping[str, Any]) -> str:
+    text = (
         f"The run in {folder} goes on as it began, so it keeps {shlex.join(as_flags(kept))}. For a "
         "new run, give --overwrite or another --out."
     )
+    return text if kept else ""
+
+
+def _is_loaded(source: Any) -> bool:
+    return isinstance(source, SessionData | RatingData)
 
 
 def _works_on_host(config: Options, sources: Sequence[Any]) -> bool:

@@ -1,40 +1,36 @@
-"""The public names, which `recsys_jax` hands out. Everything else in the package is private."""
+"""Makes a public function of each study, and completes the docstrings of the configs.
+
+`__init__.pyi` lists all the public names.
+"""
 
 import os
 from typing import Any, Protocol, TypeVar
 
 from recsys_jax import api
 from recsys_jax.benchmarks.block import BenchmarkConfig as BenchmarkConfig
-from recsys_jax.benchmarks.block import benchmark as benchmark
 from recsys_jax.errors import InputError
-from recsys_jax.errors import UnknownItemsWarning as UnknownItemsWarning
 from recsys_jax.files import user_path
-from recsys_jax.minimization import minimize as minimize
 from recsys_jax.minimization.policy import MinimizeConfig as MinimizeConfig
-from recsys_jax.nextitem.models.custom import custom_model as custom_model
 from recsys_jax.options import Options, described
-from recsys_jax.readers.loading import load_ratings as load_ratings
-from recsys_jax.readers.loading import load_sessions as load_sessions
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Result
-from recsys_jax.serving.loading import load_model as load_model
-from recsys_jax.serving.next_item_model import NextItemModel as NextItemModel
-from recsys_jax.serving.rating_model import RatingModel as RatingModel
 from recsys_jax.studies import describe as _describe
 from recsys_jax.studies import reproduce as _reproduce
-from recsys_jax.studies.claims.judging import Claim as Claim
-from recsys_jax.studies.claims.judging import Evidence as Evidence
 from recsys_jax.studies.data_size import retention as _retention
 from recsys_jax.studies.data_size import saturation as _saturation
 from recsys_jax.studies.data_size import sufficiency as _sufficiency
+from recsys_jax.studies.data_size.retention.replay import RetentionConfig as RetentionConfig
+from recsys_jax.studies.data_size.sufficiency.config import SufficiencyConfig as SufficiencyConfig
 from recsys_jax.studies.markets import similarity as _similarity
 from recsys_jax.studies.markets import transfer as _transfer
+from recsys_jax.studies.markets.transfer.config import TransferConfig as TransferConfig
 from recsys_jax.studies.ratings import adaptive_rates as _adaptive_rates
 from recsys_jax.studies.ratings import beta_prediction as _beta_prediction
 from recsys_jax.studies.ratings import beta_sweep as _beta_sweep
 from recsys_jax.studies.ratings import factorize as _factorize
 from recsys_jax.studies.scoring import evaluate as _evaluate
 from recsys_jax.studies.scoring import train as _train
+from recsys_jax.studies.scoring.evaluate.config import EvaluateConfig as EvaluateConfig
 from recsys_jax.studies.study import Study
 
 _Config = TypeVar("_Config", bound=Options, contravariant=True)
@@ -105,15 +101,11 @@ AdaptiveRatesConfig = _adaptive_rates.AdaptiveRatesConfig
 BetaPredictionConfig = _beta_prediction.BetaPredictionConfig
 BetaSweepConfig = _beta_sweep.BetaSweepConfig
 DescribeConfig = _describe.DescribeConfig
-EvaluateConfig = _evaluate.STUDY.config
 FactorizeConfig = _factorize.FactorizeConfig
-ReproduceConfig = _reproduce.STUDY.config
-RetentionConfig = _retention.STUDY.config
-SaturationConfig = _saturation.STUDY.config
-SimilarityConfig = _similarity.STUDY.config
-SufficiencyConfig = _sufficiency.STUDY.config
+ReproduceConfig = _reproduce.ReproduceConfig
+SaturationConfig = _saturation.SaturationConfig
+SimilarityConfig = _similarity.SimilarityConfig
 TrainConfig = _train.TrainConfig
-TransferConfig = _transfer.STUDY.config
 
 for _options in (BenchmarkConfig, MinimizeConfig, ReadOptions):
     _options.__doc__ = described(_options)

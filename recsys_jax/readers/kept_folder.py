@@ -25,7 +25,6 @@ from recsys_jax.readers.formats.wide import with_baskets_gathered
 from recsys_jax.readers.layout import SCOPE, Layout
 from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
 from recsys_jax.readers.rows import Account, Tables
-from recsys_jax.versions import read_versioned
 
 # Version 2 added `STATE` and `OVERLAP`, and an apostrophe before a formula in `KEPT_CSV`.
 FORMAT_VERSION = 2
@@ -103,7 +102,9 @@ class KeptFolder:
     def read(cls, path: Path) -> "KeptFolder":
         kinds = dict.fromkeys(("policy", "checksums", "reading"), dict)
         with files.opened_together(path, FILES) as streams:
-            receipt = read_versioned(streams[RECEIPT], FORMAT_VERSION, _CURE, cut_off=str, **kinds)
+            receipt = files.read_versioned(
+                streams[RECEIPT], FORMAT_VERSION, _CURE, cut_off=str, **kinds
+            )
             streams[RECEIPT].seek(0)
             contents = {RECEIPT: streams[RECEIPT].read()}
             try:

@@ -22,7 +22,6 @@ from recsys_jax.report.result import (
 )
 from recsys_jax.runs import folder as run_folder
 from recsys_jax.serving import saved_model
-from recsys_jax.versions import read_versioned
 
 
 def check_result(result: Result, folder: Path, guard: Guard) -> None:
@@ -59,7 +58,7 @@ def build_report(folder: Path, guard: Guard) -> Presentation:
         raise InputError(f"The run in {folder} has not finished. Resume it with: {command}")
     shown = read_presentation(folder / run_folder.PRESENTATION)
     path = folder / run_folder.SUMMARY
-    summary = read_versioned(path, run_folder.FORMAT_VERSION, CURE, warnings=list)
+    summary = files.read_versioned(path, run_folder.FORMAT_VERSION, CURE, warnings=list)
     _check_exhibits(shown, folder, guard)
     images = [(figure, write_figure(figure, shown.simulated, folder)) for figure in shown.figures]
     for table in (table for table in shown.tables if table.name and table.rows):

@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from recsys_jax import files
-from recsys_jax.versions import read_versioned
 
 FORMAT_VERSION = 2
 CURE = "Run the study's command again to rewrite it."
@@ -145,7 +144,7 @@ def write_presentation(path: Path, presentation: Presentation) -> None:
 
 def read_presentation(path: Path) -> Presentation:
     lists = dict.fromkeys(("answer", "data", "tables", "figures", "notes"), list)
-    stored = read_versioned(path, FORMAT_VERSION, CURE, title=str, **lists)
+    stored = files.read_versioned(path, FORMAT_VERSION, CURE, title=str, **lists)
     del stored["format_version"]
     stored["tables"] = [Table(**table) for table in stored["tables"]]
     stored["figures"] = [

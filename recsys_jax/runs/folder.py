@@ -12,7 +12,6 @@ from recsys_jax import files
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.serving import saved_model
-from recsys_jax.versions import DamagedError, read_versioned
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
@@ -38,7 +37,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}.")
     cure = "Run the study's command with --overwrite, or with another --out."
     kinds = {"study": str, "config": dict, "data_fingerprint": str, "versions": dict}
-    stored = read_versioned(path, FORMAT_VERSION, cure, **kinds)
+    stored = files.read_versioned(path, FORMAT_VERSION, cure, **kinds)
     if stored["study"] == "factorize":  # Release 0.1 had neither, and so no flags to record.
         stored["config"] = {"biases": False, "search": False} | stored["config"]
     return stored
@@ -125,7 +124,7 @@ def claim(
     if (folder / MANIFEST).exists():
         try:
             stored = read_manifest(folder)
-        except DamagedError:
+        except files.DamagedError:
             if not overwrite:
                 raise
             stored = {}
@@ -157,7 +156,7 @@ def replaced_files(folder: Path, study: str, cells: Collection[str]) -> list[Pat
     """
     try:
         before = read_manifest(folder)["study"]
-    except DamagedError:
+    except files.DamagedError:
         before = None
     found = [path for path in _listed_exhibits(folder) if path.is_file() and is_own_exhibit(path)]
     found += [folder / name for name in _OUTPUTS if (folder / PRESENTATION).exists()]

@@ -13,7 +13,6 @@ from recsys_jax.datasets.vocabulary import Vocabulary
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.seeds import digest
-from recsys_jax.versions import read_versioned
 
 # Each version added arrays that an earlier reader would silently ignore: 2 a rating model's
 # biases, and 3 its factors for ranking.
@@ -54,7 +53,7 @@ class SavedModel:
                     f"{folder} holds no saved model ({MANIFEST} is missing). "
                     "Give the folder that `train` or `factorize` wrote."
                 )
-            manifest = read_versioned(streams[MANIFEST], FORMAT_VERSION, _CURE)
+            manifest = files.read_versioned(streams[MANIFEST], FORMAT_VERSION, _CURE)
             try:
                 arrays = files.read_arrays(streams[ARRAYS])
             except (KeyError, ValueError) as error:
