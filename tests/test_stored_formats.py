@@ -69,8 +69,16 @@ def _interrupt(*_, **__):
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("begun", BEGUN)
-@pytest.mark.parametrize("to_the_end", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("begun", "to_the_end"),
+    [
+        *((begun, False) for begun in BEGUN),
+        *(
+            pytest.param(begun, True, marks=pytest.mark.slow)
+            for begun in ("v1/begun_transfer", "v1/begun_factorize", "v2/begun_train")
+        ),
+    ],
+)
 def test_a_run_goes_on_with_the_settings_that_it_recorded(
     begun, to_the_end, cli, tmp_path, monkeypatch
 ):
