@@ -164,7 +164,7 @@ class Test:
         return _COMPARE[sign](times if ":" in value else times // DAY * DAY, bound)
 
     def _bound(self, value: str) -> float:
-        possible = moments(value, [self._date_order]) if self._date_order else ()
+        possible = moments(value, [self._date_order]) if self._date_order else np.empty(0)
         if not len(possible):
             possible = moments(value, [DAY_FIRST, *[MONTH_FIRST] * ("." not in value[:3])])
         if len(possible) != 1:

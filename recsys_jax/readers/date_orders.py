@@ -47,44 +47,41 @@ def choose(dates: Sequence[Date], travel: Callable[[str], float]) -> list[str]:
 
     `travel` adds up the days between each row and the next, under such a value.
     """
-    kinds: dict[tuple[bool, str], set[str]] = {}
+    kinds: dict[tuple[bool, str], set[str]] = {}  # the orders that each way of writing may have
     for date in (date for date in dates if date.mark):
-        kinds.setdefault((date.year_leads, date.mark), orders_of(date)).intersection_update(
-            orders_of(date)
-        )
+        kind = date.year_leads, date.mark
+        kinds[kind] = orders_of(date) & kinds.get(kind, orders_of(date))
     days = _Days(dates)
     shared = [orders for (year_leads, _), orders in kinds.items() if not year_leads]
-    plain = days.different(
-        [name for name, order in DATE_ORDERS.items() if all(order in own for own in shared)]
-        if shared
-        else [YEAR_FIRST]
-    )
+    fit_all = [name for name, order in DATE_ORDERS.items() if all(order in own for own in shared)]
+    plain = days.different(fit_all if shared else [YEAR_FIRST])
     if YEAR_FIRST in plain and len(plain) > 1:
         plain = _year_first_or_last(plain, days)
     mixed = days.different([*plain, *_mixtures(kinds)])[len(plain) :]
     if not mixed or (shared and plain == [YEAR_FIRST]):
         return plain
-    best = min(mixed, key=days.span)
-    doubtful = [date for date in dates if _swapped(date)]
+
     sure = [date for date in dates if _swapped(date) is None and date.mark]
-    if plain and len(sure) < max(_FEWEST_DATES, len(dates) / 5):
-        return plain  # Without such dates, the first of each month would pass for twelve days.
-    forms = [{(d.mark, d.year_leads, d.short) for d in own} for own in (sure, doubtful)]
-    if plain and all(days.far_tighter(best, other) for other in plain):
-        if len(forms[0] | forms[1]) > 1:
-            return [best]
-        raise _doubt("would lie far closer together with day and month swapped", best, plain[0])
+    sure_forms = {date.form for date in sure}
+    doubtful_forms = {date.form for date in dates if _swapped(date)}
     # A spreadsheet converts just the dates that it can misread, and leaves the others as text.
-    half_converted = len(doubtful) >= _FEWEST_DATES and not forms[0] & forms[1]
-    if plain and not half_converted:
-        return plain
+    half_converted = len(dates) >= 5 and sure and not sure_forms & doubtful_forms
+    # Without sure dates, the first of each month would pass for twelve days in a row.
+    anchored = len(sure) >= max(_FEWEST_DATES, len(dates) / 5)
     rivals = [*plain, *(one for one in mixed if half_converted or one.count("+") < len(kinds))]
+    if plain and not half_converted:
+        best = min(mixed, key=days.span)
+        if not (anchored and all(days.far_tighter(best, other) for other in plain)):
+            return plain
+        rivals = [best]
     left = [one for one in rivals if not any(days.far_tighter(other, one) for other in rivals)]
     if len(left) > 1:
         shortest = min(map(travel, left))
         left = [one for one in left if travel(one) <= 3 * shortest]
     if len(left) > 1:
         raise _doubt("are written in several ways, whose days and months may differ", *left[:2])
+    if plain and left[0] in mixed and not (anchored and len(sure_forms | doubtful_forms) > 1):
+        raise _doubt("would lie far closer together with day and month swapped", *left, plain[0])
     return left
 
 

@@ -47,6 +47,10 @@ class Date(NamedTuple):
     days: tuple[float, ...]
     short: bool = False  # whether its year has two digits
 
+    @property
+    def form(self) -> tuple[str, bool, bool]:
+        return self.mark, self.year_leads, self.short
+
     def read(self, order: str) -> float:
         return self.days[ORDERS.index(order)]
 

@@ -286,8 +286,8 @@ def _mark_duplicates(events: Events) -> None:
     if "session" not in events.headers:  # Then only its moment or its customer identifies a list.
         if not events.dated or not ("customer" in arrays or np.nansum(arrays["time"] % DAY)):
             return
-        roles = [role for role in ("time", "customer") if role in arrays]
-        groups = combined([np.unique(arrays[role], return_inverse=True)[1] for role in roles])
+        marks = [arrays[role] for role in ("time", "customer") if role in arrays]
+        groups = combined([np.unique(mark, return_inverse=True)[1] for mark in marks])
     roles = events.roles(("item", "market", "position", "customer", REFUND, SCOPE))
     keys = [arrays[role] for role in roles]
     if "time" in arrays:  # A date counts to the minute, since a spreadsheet drops the seconds.

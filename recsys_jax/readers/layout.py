@@ -222,7 +222,7 @@ class _Choice:
             numbers = as_numbers(text)[0]
             if np.isfinite(numbers).sum() <= 0.9 * len(text):
                 continue
-            if np.sum(numbers < 0) > max(FEWEST_ROWS, 2 * np.sum(numbers > 0)):
+            if np.sum(numbers < 0) > max(FEWEST_ROWS, 2 * int(np.sum(numbers > 0))):
                 cure = shlex.quote(f"{self.headers[column]}<0")
                 self.layout.warnings.append(
                     f"{self._name(column)} is mostly negative, so no row was taken for a refund. "

@@ -127,7 +127,11 @@ def _check_scale(ratings: np.ndarray, tables: Tables) -> None:
     order = np.argsort(values := found.field(0).to_numpy())
     values, counts = values[order], found.field(1).to_numpy()[order]
     given = tables.options.rating_scale
-    low, high = np.float32(sorted(given)) if given else _usual_scale(values.astype(float), counts)
+    low, high = (
+        np.sort(np.array(given, np.float32))
+        if given
+        else _usual_scale(values.astype(float), counts)
+    )
     if not (stray := (values < low) | (values > high)).any():
         return
     strays = [f"{value:g}" for value in values[stray]]

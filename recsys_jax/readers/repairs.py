@@ -76,7 +76,7 @@ def _stand_ins(coded: Coded, sessions: np.ndarray | None) -> list[str]:
         for zero in zeros
         if apart
         or ids[zero].as_py() == "-1"
-        or (sessions is not None and _dwarfs_the_others(zero, codes, sessions))
+        or (sessions is not None and _dwarfs_the_others(int(zero), codes, sessions))
     ]
 
 

@@ -75,7 +75,7 @@ class TimeColumn:
         else:
             orders = [self.order] if self.order else self._choose(label)
             readings = [self._seconds(order) for order in orders]
-            matters = "+" in orders[0] or any(d.mark and not d.year_leads for d in self._dates)
+            matters = "+" in orders[0] or any(_depends_on(orders[0], date) for date in self._dates)
             if matters and len(orders) == 1:
                 self.order = orders[0]
             which = " or ".join(order.replace("_", " ") for order in orders)
@@ -142,6 +142,13 @@ class TimeColumn:
             "cannot be read as a time like the others. Write it as 2024-03-31 14:05:00, set "
             f"--date_order if it starts with a day or a month, or {self._way_out}.",
         )
+
+
+def _depends_on(order: str, date: Date) -> bool:
+    """04/04/2024 does not, and so says nothing about the dates of a later export."""
+    return not date.year_leads and any(
+        date.day(o) != date.day(order) for o in (DAY_FIRST, MONTH_FIRST)
+    )
 
 
 def _length(batch: Written | np.ndarray) -> int:

@@ -130,6 +130,14 @@ def test_half_converted_dates(read, kind, days):
     assert read(source(rows)).times.tolist() == seconds(orders)
 
 
+@pytest.mark.parametrize(("first", "days"), [(1, 14), (11, 18), (12, 9), (5, 20)])
+def test_a_short_half_converted_export_is_read_right_or_refused(read, first, days):
+    orders = shop(40, days, datetime.datetime(2024, 2, first))
+    content = source(dated(lambda t: f"{t:%m/%d/%Y}" if t.day <= 12 else f"{t:%d-%m-%Y}", orders))
+    cure = cures(read, content)[0] if first == 1 else None  # Two sure dates are too few.
+    assert read(content, date_order=cure).times.tolist() == seconds(orders)
+
+
 def swapped(time):
     return time.replace(day=time.month, month=time.day)
 
