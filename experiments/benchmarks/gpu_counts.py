@@ -103,8 +103,10 @@ def jobs_of_the_study() -> list[Job]:
         found.extend(jobs)
         raise KeyboardInterrupt
 
-    settings = {"scale": _SCALE.value, "precision": _PRECISION.value, "engine": "portable"}
-    config = rj.SaturationConfig(market=("sweden",), models=(_MODEL.value,), **settings)
+    settings: dict[str, Any] = {"scale": _SCALE.value, "precision": _PRECISION.value}
+    config = rj.SaturationConfig(
+        market=("sweden",), models=(_MODEL.value,), engine="portable", **settings
+    )
     with mock.patch.object(fitting, "fit_together", interrupt), redirect_stderr(io.StringIO()):
         try:
             rj.saturation(config)
