@@ -16,6 +16,7 @@ import pytest
 import recsys_jax
 from recsys_jax import mf, nextitem
 from recsys_jax.cli.main import COMMANDS
+from recsys_jax.runs.folder import version_of
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -115,6 +116,8 @@ def test_data_in_place_of_the_config_is_explained():
 
 
 def test_the_version_is_that_of_the_project(cli):
+    if not version_of("recsys-jax"):
+        pytest.skip("the package is not installed")
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     assert cli("--version")[:2] == cli("saturation", "--version")[:2]
     assert cli("--version")[:2] == (0, f"recsys-jax {version}\n")

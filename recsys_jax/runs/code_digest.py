@@ -156,9 +156,9 @@ def _parsed(path: Path, changed: float) -> list[Statement]:
     tree = ast.parse(path.read_bytes())
     imports = collections.defaultdict(list)  # Those inside functions too.
     stripped = [(node, _Stripped(node)) for node in tree.body]
-    for node in (one for _, code in stripped for one in code.imports):
-        for name, imported in _imports_of(node, path):
-            imports[name].append(imported)
+    for line in (one for _, code in stripped for one in code.imports):
+        for name, found in _imports_of(line, path):
+            imports[name].append(found)
 
     defined = {name for node in tree.body for name in _bound_by(node)}
 
@@ -190,7 +190,9 @@ def _bound_by(node: ast.stmt) -> frozenset[str]:
         called = (getattr(one, "func", one) for one in node.decorator_list)
         adds = [one for one in called if getattr(one, "attr", "").startswith(("def", "register"))]
         return frozenset([node.name, *[_ALWAYS] * bool(adds)])
-    targets = [node.target] if isinstance(node, ast.AnnAssign) else getattr(node, "targets", [])
+    targets: list[Any] = (
+        [node.target] if isinstance(node, ast.AnnAssign) else getattr(node, "targets", [])
+    )
     if targets and all(isinstance(one, ast.Name) for one in targets):
         return frozenset(one.id for one in targets)
     return frozenset([_ALWAYS])
