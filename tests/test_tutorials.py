@@ -58,7 +58,7 @@ def test_the_analysts_tutorial(follow):
     page = sections("tutorial_analyst.md")
     follow("".join(page.values()))
     assert "simulated data" in Path("runs/retention/report.html").read_text()
-    assert not re.search("C0023|C0107", Path("kept/december/kept.csv").read_text())
+    assert not re.search("C0023|C0107", Path("kept/kept.csv").read_text())
 
 
 def _pickle_as_published(train, test):

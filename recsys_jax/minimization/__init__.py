@@ -18,7 +18,7 @@ from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.minimization import applying, folder, order_rows, policy, receipt
 from recsys_jax.minimization.policy import Conditions, MinimizeConfig
-from recsys_jax.minimization.state import State
+from recsys_jax.minimization.state import FolderState
 from recsys_jax.readers import kept_folder
 from recsys_jax.readers.kept_folder import KeptFolder
 from recsys_jax.readers.read_options import ReadOptions
@@ -76,8 +76,10 @@ def minimize(
     with files.locked(path) if path else contextlib.nullcontext():
         there = folder.result_in(path) if path else None
         last = there if there and in_place else KeptFolder.read(previous) if previous else None
-        key = State.of(there).key if there else State().key  # So that their hashes compare.
-        state = State.of(last, key) if last else State(key)
+        key = (
+            FolderState.of(there).key if there else FolderState().key
+        )  # So that their hashes compare.
+        state = FolderState.of(last, key) if last else FolderState(key)
         state = dataclasses.replace(state, reading=policy.reading_flags(reading, state))
         if source is None and not last:
             raise InputError(

@@ -17,7 +17,7 @@ from recsys_jax.minimization.cut_off import CutOff
 from recsys_jax.minimization.folding import Candidates, Counts
 from recsys_jax.minimization.order_rows import Export, OrderRows
 from recsys_jax.minimization.policy import Conditions, MinimizeConfig
-from recsys_jax.minimization.state import State, is_on_time, keyed_hashes
+from recsys_jax.minimization.state import FolderState, is_on_time, keyed_hashes
 from recsys_jax.readers import kept_folder
 from recsys_jax.readers.conditions import FAILS
 from recsys_jax.readers.ids import MISSING
@@ -39,7 +39,7 @@ class Applied:
     reading: Reading
     is_parquet: bool
     counts: Counts | None
-    state: State
+    state: FolderState
     figures: dict[str, Any]  # for the receipt
     warnings: list[str]
     forgotten: forgetting.Forgetting
@@ -50,7 +50,7 @@ def apply(
     conditions: Conditions,
     export: Export | None,
     last: KeptFolder | None,
-    state: State,
+    state: FolderState,
 ) -> Applied:
     """There is an export, or a folder to go on from, or both."""
     return _Fates(config, export, last, state).settle(conditions)
@@ -60,7 +60,11 @@ class _Fates:
     """The folder's rows and then the export's. Every array has an entry for each."""
 
     def __init__(
-        self, config: MinimizeConfig, export: Export | None, last: KeptFolder | None, state: State
+        self,
+        config: MinimizeConfig,
+        export: Export | None,
+        last: KeptFolder | None,
+        state: FolderState,
     ) -> None:
         self.config, self.export, self.last, self.state = config, export, last, state
         parts = [order_rows.stored_rows(last, export)] if last else []
@@ -194,7 +198,7 @@ class _Fates:
             },
         }
 
-    def _remembering(self, order: np.ndarray, expired: np.ndarray, days: np.ndarray) -> State:
+    def _remembering(self, order: np.ndarray, expired: np.ndarray, days: np.ndarray) -> FolderState:
         """With what tells the orders that expire now from those of a later export."""
         state, totals = self.state, overlap.Totals.of(self.orders, order, expired)
         seen = collections.Counter(state.totals)

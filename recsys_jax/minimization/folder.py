@@ -20,7 +20,7 @@ from recsys_jax.guard import Guard
 from recsys_jax.minimization import order_rows
 from recsys_jax.minimization.applying import Applied
 from recsys_jax.minimization.order_rows import Export
-from recsys_jax.minimization.state import State, keyed_hashes
+from recsys_jax.minimization.state import FolderState, keyed_hashes
 from recsys_jax.readers import kept_folder
 from recsys_jax.readers.cells import flags
 from recsys_jax.readers.csv_output import write_csv
@@ -82,7 +82,7 @@ def refuse_loss(there: KeptFolder, applied: Applied, overwrite: bool) -> None:
         counts = (pc.coalesce(both[f"events{end}"], both[f"nearness{end}"]) for end in ("", " now"))
         if not flags(pc.less_equal(*counts).combine_chunks()).all():
             lost.append("aggregate")
-    if not State.of(there).forgotten.keys() <= applied.state.forgotten.keys():
+    if not FolderState.of(there).forgotten.keys() <= applied.state.forgotten.keys():
         lost.append("list of the forgotten")
     cure = "To go on from it, give it as --out, without --overwrite and --previous."
     if lost:
@@ -122,7 +122,7 @@ def refuse_to_start_beside(
 def _only_in(
     other: KeptFolder, export: Export, applied: Applied, checksums: Mapping[str, str]
 ) -> str:
-    state, listed = State.of(other), applied.forgotten.listed
+    state, listed = FolderState.of(other), applied.forgotten.listed
     if state.first_day is None:
         older = {*other.receipt["checksums"]["export"].values()} != {*checksums.values()}
     else:

@@ -34,7 +34,7 @@ class Candidates(NamedTuple):
 
     order: np.ndarray  # `MISSING` for a row that is dropped
     day: np.ndarray  # of the order
-    folded: np.ndarray  # as in `State.folded`
+    folded: np.ndarray  # as in `FolderState.folded`
 
 
 def fold(

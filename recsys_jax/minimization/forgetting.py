@@ -12,7 +12,7 @@ from recsys_jax.datasets.session_data import spelt_alike
 from recsys_jax.errors import InputError
 from recsys_jax.minimization.order_rows import OrderRows
 from recsys_jax.minimization.policy import MinimizeConfig
-from recsys_jax.minimization.state import State, keyed_hashes
+from recsys_jax.minimization.state import FolderState, keyed_hashes
 from recsys_jax.readers import columns
 from recsys_jax.readers.cells import as_text_or_empty, flags, null_where
 from recsys_jax.readers.formats.arrow import memory_table
@@ -25,7 +25,7 @@ _MOST_ACCOUNTS = 2  # An address that more customers share is a shop's stand-in,
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Forgetting:
-    people: dict[str, list[str]]  # as in `State.forgotten`
+    people: dict[str, list[str]]  # as in `FolderState.forgotten`
     rows: np.ndarray  # whether each is theirs
     listed: CustomerList | None = None  # of --forget
     counts: dict[str, Any] = dataclasses.field(default_factory=dict)  # for the receipt
@@ -44,7 +44,9 @@ class Forgetting:
         return found
 
 
-def forget(config: MinimizeConfig, orders: OrderRows, reading: Reading, state: State) -> Forgetting:
+def forget(
+    config: MinimizeConfig, orders: OrderRows, reading: Reading, state: FolderState
+) -> Forgetting:
     people = {person: list(others) for person, others in state.forgotten.items()}
     if not (people or config.forget or config.unforget):
         return Forgetting(people, np.zeros(len(orders.rows), bool))

@@ -180,7 +180,7 @@ def _refuse_renamed(was: _Versions, now: _Versions, both: np.ndarray, items: np.
 class Totals(NamedTuple):
     """Orders by their last day, their number of rows and their market."""
 
-    names: list[str]  # as in `State.totals`
+    names: list[str]  # as in `FolderState.totals`
     counts: np.ndarray
     of_row: np.ndarray  # each row's place among them, or `MISSING`
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from recsys_jax.datasets.aggregate import COUNT_ORDERS_HELP, FOLD_DAYS_HELP, MIN_CUSTOMERS_HELP
 from recsys_jax.datasets.session_data import spelt_alike
 from recsys_jax.errors import InputError, listed
-from recsys_jax.minimization.state import State, keyed_hashes
+from recsys_jax.minimization.state import FolderState, keyed_hashes
 from recsys_jax.options import Options, changed_in, given_in, option
 from recsys_jax.readers import columns
 from recsys_jax.readers.conditions import HIDDEN, Condition
@@ -123,7 +123,7 @@ def completed(config: MinimizeConfig, last: KeptFolder | None) -> MinimizeConfig
     return dataclasses.replace(config, aggregate=bool(config.aggregate))
 
 
-def reading_flags(options: ReadOptions, state: State) -> dict[str, Any]:
+def reading_flags(options: ReadOptions, state: FolderState) -> dict[str, Any]:
     """The flags that say how to read an export, apart from --keep: given now, or earlier."""
     given = {name: getattr(options, name) for name in given_in(options)}
     flags = changed_in(ReadOptions(**state.reading | {n: v for n, v in given.items() if v != ()}))
@@ -152,7 +152,7 @@ class Conditions:
     key: str
 
     @classmethod
-    def of(cls, config: MinimizeConfig, keep: Sequence[str], state: State) -> "Conditions":
+    def of(cls, config: MinimizeConfig, keep: Sequence[str], state: FolderState) -> "Conditions":
         """New ones join the folder's. On a column that has some, they take their place."""
         given = [Condition.parse(text) for text in keep if text.lower() != NO_COLUMN]
         stored = [

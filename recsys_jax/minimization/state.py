@@ -17,7 +17,7 @@ NOT_FOLDED, FOLDED, FOLDED_SHUFFLED = range(3)
 
 
 @dataclasses.dataclass(frozen=True)
-class State:
+class FolderState:
     """It holds no id of a customer or an order. Days are counted from 1970."""
 
     key: str = field(default_factory=lambda: secrets.token_hex(32))  # of all hashes
@@ -39,7 +39,7 @@ class State:
     first_day: int | None = None  # of all orders ever seen, if that is known
 
     @classmethod
-    def of(cls, folder: KeptFolder, new_key: str = "") -> "State":
+    def of(cls, folder: KeptFolder, new_key: str = "") -> "FolderState":
         """A folder of version 1 has none, but for its conditions. It gets the `new_key`."""
         if folder.receipt["format_version"] > 1:
             stored = json.loads(folder.contents[kept_folder.STATE])
