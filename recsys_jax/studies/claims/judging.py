@@ -51,7 +51,7 @@ class Evidence(NamedTuple):
     paper: str = ""
 
     def between(self, least: float = -math.inf, most: float = math.inf) -> "Evidence":
-        """Holds if the whole interval is between the two, and does not if none of it is."""
+        """Holds if the interval is between `least` and `most`, and does not if none of it is."""
         inside, outside = least < self.low <= self.high < most, self.high < least or self.low > most
         return self._replace(verdict=HOLDS if inside else FAILS if outside else UNKNOWN)
 
