@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys_jax.datasets import copies
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.vocabulary import POINT_ZERO, Vocabulary
 from recsys_jax.errors import InputError, listed
@@ -101,6 +102,11 @@ class SessionData:
         """As `persons`, but a session that names nobody has a negative number of its own."""
         alone = -1 - np.arange(len(self.sessions))
         return alone if self.persons is None else np.where(self.persons < 0, alone, self.persons)
+
+    @functools.cached_property
+    def originals(self) -> np.ndarray:
+        """For each session, one that stands for all its copies. They are one observation."""
+        return copies.originals(self.sessions, self.times, self.persons)
 
     def persons_among(self, other: "SessionData") -> np.ndarray | None:
         """`persons` in the numbers of `other`, with `NOBODY` for those whom it does not know."""

@@ -40,8 +40,13 @@ def random_split(data: SessionData, market: str, share: float, seed: int, repeat
     order = generator("split", seed, market_key(market), repeat).permutation(
         data.sessions_in(market)
     )
+    # Copies follow their original, so that no cut of the order parts them.
+    place = np.arange(len(data.sessions))
+    place[order] = np.arange(len(order))
+    order = order[np.argsort(place[data.originals[order]], kind="stable")]
     held_out = share_of(len(order), share)
-    return Split(order[held_out:], order[:held_out])
+    parted = np.isin(data.originals[order], data.originals[order[:held_out]])
+    return Split(order[~parted], order[parted])
 
 
 def ended_between(data: SessionData, start: float, end: float) -> np.ndarray:
@@ -68,7 +73,10 @@ def split_of(data: SessionData, kind: str, share: float, seed: int, repeat: int)
         return random_split(data, market, share, seed, repeat)
     rng = generator("split", seed, market_key(market), repeat)
     if kind == LAST_ITEM:  # A session of two items has nothing left to teach.
-        return Split(rng.permutation(np.flatnonzero(lengths > 2)), np.arange(len(lengths)), True)
+        longest = np.zeros_like(lengths)
+        np.maximum.at(longest, data.originals, lengths)
+        unseen = lengths == longest[data.originals]  # A longer copy would teach the last item.
+        return Split(rng.permutation(np.flatnonzero(lengths > 2)), np.flatnonzero(unseen), True)
     assert data.times is not None
     dated = np.sort(data.times[~np.isnan(data.times)])
     # Sessions of the same time stay together, so that all of training comes first.
@@ -177,6 +185,8 @@ def require_split(data: SessionData, kind: str, share: float, smallest_fraction:
     """`data` is one market."""
     if kind == RANDOM:
         require_sessions(len(data.sessions), share, smallest_fraction, data.markets[0])
+        if len(np.unique(data.originals)) < 2:
+            raise InputError(f"All sessions of market {data.markets[0]!r} are copies of one.")
         return
     if kind == TEMPORAL:
         require_times(data, "--split=temporal")
@@ -190,14 +200,21 @@ def require_split(data: SessionData, kind: str, share: float, smallest_fraction:
 
 
 def split_warnings(data: SessionData, drawn: Split) -> list[str]:
+    found = []
+    if copies := len(data.sessions) - len(np.unique(data.originals)):
+        found.append(
+            f"In market {data.markets[0]}, {copies:,} of {len(data.sessions):,} sessions are "
+            "copies: they repeat another's time and items, or its first items. No model is scored "
+            "on a copy of what it learned."
+        )
     if drawn.begins == np.inf or data.times is None:
-        return []
+        return found
     count, undated = len(data.sessions), np.isnan(data.times).sum()
     spanning = count - undated - len(drawn.training) - len(drawn.validation)
     left_out = {"have no time": undated}
     if spanning > _FEW_SPANNING * count:
         left_out["begin before validation does and end after it"] = spanning
-    return [
+    return found + [
         f"In market {data.markets[0]}, {some:,} of {count:,} sessions {why}, so the temporal "
         "split leaves them out."
         for why, some in left_out.items()

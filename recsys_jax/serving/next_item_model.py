@@ -154,10 +154,10 @@ class NextItemModel:
             raise InputError(f"k must be a whole number of at least 1, not {k!r}.")
         lists, gone = [_ids(cart, "A cart") for cart in carts], _ids(exclude, "exclude")
         notes: dict[int | None, str] = {}
-        excluded, allowed = self._items.encode(gone), np.ones(len(self._items), bool)
+        excluded, allowed = self._items.encode(gone), self._on_offer
         allowed[excluded[excluded != UNKNOWN]] = False
         if strange := list(itertools.compress(gone, excluded == UNKNOWN)):
-            which = "knows none" if allowed.all() else "does not know some"
+            which = "knows none" if len(strange) == len(gone) else "does not know some"
             notes[None] = f"The model {which} of the items to exclude: {listed(strange, 5)}."
         encoded = self._items.encode(itertools.chain.from_iterable(lists))
         given = Sessions.from_lengths(encoded, np.array(list(map(len, lists)), int))
@@ -175,6 +175,11 @@ class NextItemModel:
         if names := self._saved.vocabularies.get("names"):
             columns["name"] = names.ids.take(best.items)
         return pa.table(columns), notes
+
+    @property
+    def _on_offer(self) -> np.ndarray:
+        """A model for one market understands the items of its sources, but recommends its own."""
+        return (self._saved.arrays["item_counts"] > 0) | (not self._saved.config.get("target"))
 
     @property
     def _items(self) -> Vocabulary:

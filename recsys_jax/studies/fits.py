@@ -98,8 +98,8 @@ class HeldOut:
 
     @functools.cached_property
     def session_of(self) -> np.ndarray:
-        """[P]: each prediction's session in the data."""
-        return np.repeat(self.sessions, self.predictions)
+        """[P]: each prediction's session in the data. Copies are one session."""
+        return np.repeat(self.data.originals[self.sessions], self.predictions)
 
     @functools.cached_property
     def repeated(self) -> np.ndarray:

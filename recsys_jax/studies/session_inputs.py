@@ -245,6 +245,12 @@ def short_catalogue_warnings(market: str, items: int, k: int) -> list[str]:
     return [f"{in_market(market)}, {text}"] if k >= items else []
 
 
+def require_longer_catalogue(market: str, items: int, k: int) -> None:
+    """For a study whose answer is a verdict."""
+    for text in short_catalogue_warnings(market, items, k):
+        raise InputError(text)
+
+
 def label(data: SessionData) -> str:
     """For the name of a run folder."""
     source = "simulated" if data.simulated else data.name

@@ -109,9 +109,11 @@ def test_a_source_alone_is_tried_at_equal_sizes(data_of, neighbours):
 
 
 def test_recommendations_keep_to_the_targets_catalogue(data_of, walks):
-    data = data_of({"home": walks(60, 1, 0, items=4), "wide": walks(500, 9, 1)})
+    """The source's best sellers would fill every list, and the target sells none of them."""
+    other = walks(10, 1, 1, items=5) + walks(500, 1, 2, first_item=5, items=10)
+    data = data_of({"home": walks(100, 1, 0, items=5), "other": other})
     for row in rows_of(study(data, fractions=1, models=["popularity", "markov"])):
-        assert row["coverage"] == 1
+        assert row["coverage"] in (pytest.approx(0.8), 1)
 
 
 def test_no_targets_validation_reaches_any_training(data_of, walks, fits):
@@ -264,8 +266,7 @@ def test_all_targets_means_those_that_are_large_enough(data_of, neighbours):
     [
         ([0], ["--target=m0"], "single market"),
         ([0, 0], [], "--target: m0, m1"),
-        ([0, 0], ["--target=m0"], "has 9 validation sessions out of 100"),
-        ([0, 0], ["--target=all", "--validation_share=0.19"], "Raise --validation_share to 0.2 "),
+        ([0, 0], ["--target=m0", "--validation_share=0.2", "--k=40"], "Lower --k"),
         ([0, 50], ["--target=m0", "--validation_share=0.2"], "m0 has no item in common with m1"),
         ([0, 0], ["--target=m0", "--sources=m0"], "cannot borrow from itself"),
         (

@@ -122,12 +122,15 @@ def test_a_saved_model_scores_as_its_fit_does_and_its_own_data_is_noticed(tmp_pa
     both = evaluate(data, models="stan", model_dir=tmp_path, test_data=test, k=3)
     assert both.results["model"].to_pylist() == ["stan", "stan (saved)"]
     assert both.summary["differences"][0]["mrr"] == pytest.approx(0, abs=0.01)
-    assert "cannot be told" in both.summary["answer"][0]
+    assert "compared with no other model" in both.summary["answer"][1]
     alone = evaluate(test, models=(), model_dir=tmp_path, k=3)
     assert alone.results["mrr"][0] == both.results["mrr"][1]
     assert not any("flatter" in text for text in alone.summary["warnings"])
-    own = evaluate(data, models=(), model_dir=tmp_path, k=3)
-    assert any("flatter" in text for text in own.summary["warnings"])
+    part = evaluate(table(counting(0, 100)[:90]), models=(), model_dir=tmp_path, k=3)
+    assert any("flatter" in text for text in part.summary["warnings"])
+    for flags in ({"models": ()}, {"split": "random"}):
+        with pytest.raises(rj.InputError, match="The saved model was trained on"):
+            evaluate(table(counting(0, 100)[::-1]), model_dir=tmp_path, k=3, **flags)
 
 
 def test_a_test_file_that_repeats_the_training_data_is_noticed():

@@ -115,9 +115,13 @@ def test_a_network_that_is_no_better_than_popularity_is_not_saturated():
 
 def test_a_lone_pilot_size_near_popularity_is_not_said_to_score_zero():
     stuck = watched([], base="popularity", is_network=True, defaults={"epochs": 2})
-    result = study(pairs(2200, 5), models=[stuck], k=10, pilot=0.3, fractions=[0.3])
+    result = study(pairs(2200, 5), models=[stuck], k=4, pilot=0.3, fractions=[0.3])
     assert "not clearly better" in result.presentation.answer[0]
-    assert warned(result, "Lower --k")
+
+
+def test_no_verdict_is_given_at_a_k_that_covers_the_catalogue():
+    with pytest.raises(ValueError, match="every model is always right"):
+        study(pairs(2200, 5), models=["markov_last"], k=10)
 
 
 def test_a_market_without_customers_is_left_out_unless_it_is_named():

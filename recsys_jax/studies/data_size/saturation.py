@@ -96,6 +96,8 @@ def analyse(
         "accuracy_error", pa.array(map(_sampling_error, points), pa.float64())
     )
     tested = tested.append_column("paper_set", pa.repeat(_published_as(config, data), len(points)))
+    # A list that holds the whole catalogue is always right, and tests no claim.
+    tested = tested.filter([len(point.task.data.vocabulary) > config.k for point in points])
     return Analysis(results, summary, curves, tested=tested, ranks=learning_curves.ranks_of(points))
 
 

@@ -114,6 +114,8 @@ def prepare(
         histories.append(OrderHistory(own, *gone, by_customer))
     chosen = _large_enough(config, histories, periods)
     for history in chosen:
+        items = len(history.data.vocabulary)
+        session_inputs.require_longer_catalogue(history.market, items, config.k)
         session_inputs.require_memory(config, config.models, history.data)
     small = [history.market for history in histories if history not in chosen]
     data = session_inputs.warned(data.only([history.market for history in chosen]), *warnings)

@@ -178,9 +178,6 @@ def warnings(config: RetentionConfig, replay: Replay, found: Replayed) -> list[s
         texts.append("So few tests say little about other months. Use more of them.")
     if not all(one.learns_from_aggregate for one in session_inputs.models_of(config.models)):
         texts.append("A recommender that was tried cannot use totals, so they gain it nothing.")
-    for history in replay.histories:
-        items = len(history.data.vocabulary)
-        texts += session_inputs.short_catalogue_warnings(history.market, items, config.k)
     if AGGREGATE not in replay.policies:
         return [
             *texts,

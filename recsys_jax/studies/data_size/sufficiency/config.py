@@ -125,9 +125,12 @@ def prepare(
 
 def _reducible(config: SufficiencyConfig, data: SessionData) -> SessionData:
     def require(market: str) -> None:
-        subsets_of(config, data.only([market]))
+        subsets_of(config, own := data.only([market]))
+        session_inputs.require_longer_catalogue(market, len(own.vocabulary), config.k)
 
-    lacking = f"with too few customers or dates for --reduce_by={config.reduce_by}"
+    lacking = (
+        f"with too few items, or too few customers or dates for --reduce_by={config.reduce_by},"
+    )
     return session_inputs.passing(data, data.markets, config.market, require, lacking)
 
 

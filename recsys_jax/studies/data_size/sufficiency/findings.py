@@ -224,9 +224,12 @@ def _find(
     points = [[curve.points[repeat][size] for size in sizes] for repeat in repeats]
     curve, subsets = dataclasses.replace(curve, points=points), [subsets[r] for r in repeats]
     identity = "sufficiency", config.seed, market_key(curve.market), curve.learner.label
-    targets = points[0][0].task.data.sessions.lengths - 1
+    data = points[0][0].task.data
+    targets, units = data.sessions.lengths - 1, data.originals
     scored = [
-        Scored(np.array([p.result.hits for p in row]), targets[one.validation], one.validation)
+        Scored(
+            np.array([p.result.hits for p in row]), targets[one.validation], units[one.validation]
+        )
         for one, row in zip(subsets, points, strict=True)
     ]
     measured = noise.measure(curve.sessions.astype(float), scored, generator(*identity))

@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recsys_jax.datasets.checks import validation_warnings
-from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData
+from recsys_jax.datasets.session_data import ALL_MARKETS
 from recsys_jax.errors import listed
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies import session_inputs
-from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner, fit_many
+from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner
+from recsys_jax.studies.markets.borrowing import BORROWING, OWN, SOURCE_ONLY, Loan, fit_loans
 from recsys_jax.studies.markets.transfer.choice import (
     DISSIMILAR_BELOW,
     SIMILAR_ABOVE,
@@ -19,14 +20,7 @@ from recsys_jax.studies.markets.transfer.choice import (
     SourceChoice,
     choose,
 )
-from recsys_jax.studies.markets.transfer.config import (
-    BORROWING,
-    FINE_TUNED,
-    OWN,
-    POOLED,
-    SOURCE_ONLY,
-    TransferConfig,
-)
+from recsys_jax.studies.markets.transfer.config import Markets, TransferConfig
 
 
 class Treatment(NamedTuple):
@@ -47,13 +41,11 @@ class Treatment(NamedTuple):
 class Attempt:
     treatment: Treatment
     choice: SourceChoice
-    task: FitTask
-    borrowed: np.ndarray  # The source's sessions, wherever they are trained on.
+    loan: Loan
 
     @property
-    def sessions(self) -> int:
-        before = len(self.borrowed) if self.treatment.strategy == FINE_TUNED else 0
-        return before + len(self.task.training)
+    def repeat(self) -> int:
+        return self.choice.partition.repeat
 
 
 Results = Mapping[Attempt, FitResult]
@@ -64,33 +56,19 @@ def name_of_all(markets: Sequence[str]) -> str:
     return "all sources" if ALL_MARKETS in markets else ALL_MARKETS
 
 
-def measure(config: TransferConfig, data: SessionData, run: Run) -> Results:
+def measure(config: TransferConfig, markets: Markets, run: Run) -> dict[str, Any]:
     """Every attempt comes with the `own` attempt of its fraction, whatever the strategies."""
+    data, attempts = markets.data, []
     session_inputs.announce(config, data, run)
     learners = session_inputs.learners_of(config, config.models, len(data.vocabulary))
-    attempts = []
-    for choice in choose(data, config, run):
+    choices = choose(markets, config, run)
+    for choice in (one for one in choices if one.target not in markets.unmeasured):
         _announce(config, choice, run)
         validation = choice.partition.splits[choice.target].validation
         test = HeldOut(data, validation, (config.k,), own_metrics=config.metrics)
         attempts += [one for each in learners for one in _attempts(config, choice, each, test)]
-    # Fine-tuning waits for its source's network, which is trained beside all the rest.
-    waiting = [one for one in attempts if one.treatment.strategy == FINE_TUNED]
-    first = {one: one.task for one in attempts}
-    first |= {one: pretraining(one.task, one.borrowed, config.seed) for one in waiting}
-    results = dict(zip(first, fit_many(list(first.values()), run), strict=True))
-    tuned = {
-        one: dataclasses.replace(one.task, start=results[one].arrays)
-        for one in waiting
-        if not results[one].diverged
-    }
-    return results | dict(zip(tuned, fit_many(list(tuned.values()), run), strict=True))
-
-
-def pretraining(task: FitTask, borrowed: np.ndarray, seed: int) -> FitTask:
-    """The fit on a source's sessions, whose arrays `task` is to start from."""
-    seed = task.learner.seed(seed, None, task.repeat, borrowed)
-    return dataclasses.replace(task, training=np.sort(borrowed), seed=seed, test=None)
+    results = fit_loans([one.loan for one in attempts], config.seed, run)
+    return {"choices": choices, "results": dict(zip(attempts, results, strict=True))}
 
 
 def sources_alone(config: TransferConfig, choice: SourceChoice) -> list[str]:
@@ -104,21 +82,17 @@ def _attempts(
     split = partition.splits[target]
 
     def attempt(source: str, strategy: str, fraction: float, borrowed: np.ndarray) -> Attempt:
-        own = split.fraction(fraction)
-        parts = {SOURCE_ONLY: [borrowed], POOLED: [own, borrowed]}.get(strategy, [own])
-        training = np.concatenate(parts)
-        task = FitTask(
+        own = FitTask(
             learner=learner,
             data=test.data,
-            training=training,
-            seed=learner.seed(config.seed, target, partition.repeat, training),
+            training=split.fraction(fraction),
+            seed=config.seed,
             market=target,
             repeat=partition.repeat,
             test=test,
-            watchable=len(own) if strategy == POOLED else None,
         )
         treatment = Treatment(target, source, strategy, learner.model.name, fraction)
-        return Attempt(treatment, choice, task, borrowed)
+        return Attempt(treatment, choice, Loan.of(strategy, own, borrowed))
 
     planned = [
         attempt(

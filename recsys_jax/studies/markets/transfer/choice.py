@@ -19,7 +19,7 @@ from recsys_jax.seeds import digest
 from recsys_jax.studies.claims.paper_a import DISSIMILAR_BELOW, SIMILAR_ABOVE
 from recsys_jax.studies.markets import inputs, measures
 from recsys_jax.studies.markets.measures import CENTROID, FREQUENCY, OVERLAP
-from recsys_jax.studies.markets.transfer.config import TransferConfig, sources_of
+from recsys_jax.studies.markets.transfer.config import Markets, TransferConfig, sources_of
 
 PREDICTED_GAIN, SIZE = "predicted_gain", "size"
 FOLDS = 10
@@ -38,15 +38,20 @@ class Partition:
     usable: dict[str, np.ndarray]  # By market.
 
     @classmethod
-    def of(cls, data: SessionData, config: TransferConfig, repeat: int) -> "Partition":
+    def of(cls, markets: Markets, config: TransferConfig, repeat: int) -> "Partition":
+        data, share, seed = markets.data, config.validation_share, config.seed
+        usable = {market: inputs.shuffled(data, market, seed, repeat) for market in data.markets}
         drawn = {
-            target: random_split(data, target, config.validation_share, config.seed, repeat)
+            target: Split(usable[target], usable[target][:0])
+            if target in markets.unmeasured
+            else random_split(data, target, share, seed, repeat)
             for target in config.target
         }
-        usable = {
-            market: inputs.shuffled(data, market, config.seed, repeat) for market in data.markets
-        }
-        return cls(repeat, drawn, usable | {name: split.training for name, split in drawn.items()})
+        usable |= {target: split.training for target, split in drawn.items()}
+        # One market's export may repeat another's orders.
+        asked = data.originals[np.concatenate([split.validation for split in drawn.values()])]
+        usable = {name: own[~np.isin(data.originals[own], asked)] for name, own in usable.items()}
+        return cls(repeat, drawn, usable)
 
     def together(self, markets: Iterable[str]) -> np.ndarray:
         return np.concatenate([self.usable[market] for market in markets])
@@ -97,10 +102,11 @@ class SourceChoice:
         return nearest > SIMILAR_ABOVE and farthest < DISSIMILAR_BELOW
 
 
-def choose(data: SessionData, config: TransferConfig, run: Run) -> list[SourceChoice]:
+def choose(given: Markets, config: TransferConfig, run: Run) -> list[SourceChoice]:
     """For each target, each repeat's."""
+    data = given.data
     markets, fingerprint = data.markets, data.fingerprint()
-    partitions = [Partition.of(data, config, repeat) for repeat in range(config.repeats)]
+    partitions = [Partition.of(given, config, repeat) for repeat in range(config.repeats)]
     tables: Sequence[np.ndarray | None] = [None] * config.repeats
     if config.centroid:
         training = [partition.together(markets) for partition in partitions]
@@ -129,7 +135,8 @@ def _cell(
 ) -> Cell:
     names = [target, *sources_of(target, config, data.markets)]
     usable = {name: partition.usable[name] for name in names}
-    used = len(partition.splits[target].fraction(config.all_fractions[-1]))
+    split = partition.splits[target]
+    used = len(split.fraction(config.all_fractions[-1] if len(split.validation) else 1))
     identity = {"cell": "choice", "data": fingerprint, "markets": names, "k": config.k}
     identity |= {"sessions": digest(*usable.values(), used), "embedding": digest(table)}
     compute = functools.partial(_scores, data.sessions, usable, used, config.k, table)

@@ -1,10 +1,11 @@
 """The settings, and their check against the data."""
 
 import dataclasses
-import math
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, market_key, match_markets
@@ -13,15 +14,22 @@ from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.metrics import METRICS
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
-from recsys_jax.options import option
+from recsys_jax.options import changed_in, option
+from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.studies import session_inputs
-from recsys_jax.studies.markets import inputs
+from recsys_jax.studies.markets import borrowing, inputs
+from recsys_jax.studies.markets.borrowing import (
+    BORROWING,
+    FINE_TUNED,
+    OWN,
+    SOURCE_ONLY,
+    STRATEGIES,
+    can_fine_tune,
+)
 from recsys_jax.studies.session_inputs import EvaluationConfig
 from recsys_jax.studies.study import Inputs
 
-STRATEGIES = OWN, SOURCE_ONLY, POOLED, FINE_TUNED = "own", "source_only", "pooled", "fine_tuned"
-BORROWING = (POOLED, FINE_TUNED)
 LEAST_VALIDATION_SESSIONS = 20
 COLUMNS = (
     *((name, pa.string()) for name in ("target", "source", "strategy", "model")),
@@ -45,8 +53,7 @@ class TransferConfig(EvaluationConfig):
     )
     strategies: tuple[str, ...] = option(
         STRATEGIES,
-        "Train on the target alone, on as many sessions of a source alone, on both together, or "
-        "on the source and then the target.",
+        f"Train {borrowing.ABOUT}.",
         choices=STRATEGIES,
     )
     models: tuple[str | Model, ...] = option(
@@ -77,8 +84,10 @@ class TransferConfig(EvaluationConfig):
         return (1.0,) if costly and not self.fractions else self.all_fractions
 
 
-def can_fine_tune(model: Model) -> bool:
-    return model.is_network and model.restore is not None
+class Markets(NamedTuple):
+    data: SessionData
+    unmeasured: tuple[str, ...]  # Targets too small to validate. Their sources are only ranked.
+    reading_flags: dict[str, Any]  # Those that make another command read the same data.
 
 
 def sources_of(target: str, config: TransferConfig, markets: Sequence[str]) -> list[str]:
@@ -87,27 +96,42 @@ def sources_of(target: str, config: TransferConfig, markets: Sequence[str]) -> l
 
 def prepare(
     config: TransferConfig, sources: Sequence[Any], reading: ReadOptions
-) -> Inputs[TransferConfig, SessionData]:
+) -> Inputs[TransferConfig, Markets]:
     config.require_free(COLUMNS)
     data = session_inputs.real_sessions(config, sources, reading)
     known = data.markets if data else session_inputs.SIMULATED_MARKETS
     every_target = ALL_MARKETS in map(market_key, config.target)
+    asked_for_centroid = config.centroid
     config = _with_defaults(config, known, simulated=data is None)
     involved = {*config.target, *(config.sources or known)}
     markets = [market for market in known if market in involved]
     if data is None:
         config, data = session_inputs.simulate(config, markets, reading)
     data = data.only(markets)
-    if every_target:
-        config, data = _without_small_targets(config, data)
+    small = tuple(target for target in config.target if _too_small(config, data, target))
+    if small == config.target:
+        config = dataclasses.replace(config, centroid=bool(asked_for_centroid))
+    elif small and every_target:
+        data = session_inputs.warned(
+            data,
+            f"These markets have fewer than {LEAST_VALIDATION_SESSIONS} validation sessions, so "
+            f"they are sources only: {listed(small)}. Name one with --target to rank its sources.",
+        )
+        large = tuple(target for target in config.target if target not in small)
+        config, small = dataclasses.replace(config, target=large), ()
     for target in config.target:
-        _require_sessions(config, data, target)
-        data = _with_checked_catalogues(config, data, target)
+        if target not in small:
+            count, items = len(data.sessions_in(target)), np.count_nonzero(data.item_counts(target))
+            splits.require_sessions(count, config.validation_share, config.all_fractions[0], target)
+            session_inputs.require_longer_catalogue(target, int(items), config.k)
+        lenders = sources_of(target, config, data.markets)
+        data = borrowing.with_checked_catalogues(data, target, lenders)
     session_inputs.require_memory(config, config.models, data)
     if config.centroid:
         session_inputs.require_memory(config, [inputs.CENTROID_MODEL], data)
     label = f"{session_inputs.label(data)} {config.target[0]}"
-    return Inputs(config, data, data.fingerprint(), label)
+    found = Markets(data, small, _reading_flags(sources, reading))
+    return Inputs(config, found, data.fingerprint(), label)
 
 
 def _with_defaults(config: TransferConfig, known: Sequence[str], simulated: bool) -> TransferConfig:
@@ -120,17 +144,10 @@ def _with_defaults(config: TransferConfig, known: Sequence[str], simulated: bool
         sources=match_markets(config.sources, known),
         fractions=tuple(sorted(config.fractions)),
     )
-    if len(config.sources) == 1 and config.sources[0] in config.target:
-        raise InputError(
-            f"--sources names only {config.sources[0]}, which cannot borrow from itself. Name "
-            f"another market: {listed(sources_of(config.sources[0], TransferConfig(), known))}."
-        )
+    borrowing.require_another(config.sources, config.target, known)
     models = session_inputs.models_of(config.models)
-    if {*config.strategies} - {OWN} == {FINE_TUNED} and not any(map(can_fine_tune, models)):
-        raise InputError(
-            "fine_tuned has a meaning only for networks, and --models has none. Add one, such as "
-            "lstm, or use the strategy pooled."
-        )
+    if {*config.strategies} - {OWN} == {FINE_TUNED}:
+        borrowing.require_network(models, "--models")
     if config.centroid is not None:
         return config
     several = any(len(sources_of(target, config, known)) > 1 for target in config.target)
@@ -138,47 +155,14 @@ def _with_defaults(config: TransferConfig, known: Sequence[str], simulated: bool
     return dataclasses.replace(config, centroid=tells_apart and any(m.is_network for m in models))
 
 
-def _validation_sessions(config: TransferConfig, data: SessionData, target: str) -> int:
-    return splits.share_of(len(data.sessions_in(target)), config.validation_share)
+def _too_small(config: TransferConfig, data: SessionData, target: str) -> bool:
+    held_out = splits.share_of(len(data.sessions_in(target)), config.validation_share)
+    return held_out < LEAST_VALIDATION_SESSIONS
 
 
-def _without_small_targets(
-    config: TransferConfig, data: SessionData
-) -> tuple[TransferConfig, SessionData]:
-    """If all are too small, the largest stays, to be refused with its figures."""
-    counts = {target: _validation_sessions(config, data, target) for target in config.target}
-    kept = [target for target, count in counts.items() if count >= LEAST_VALIDATION_SESSIONS]
-    if small := [target for target in counts if target not in kept]:
-        data = session_inputs.warned(
-            data,
-            f"These markets have fewer than {LEAST_VALIDATION_SESSIONS} validation sessions (see "
-            f"--validation_share), so they are sources only: {listed(small)}.",
-        )
-    kept = kept or [max(counts, key=counts.__getitem__)]
-    return dataclasses.replace(config, target=tuple(kept)), data
-
-
-def _require_sessions(config: TransferConfig, data: SessionData, target: str) -> None:
-    count, held_out = len(data.sessions_in(target)), _validation_sessions(config, data, target)
-    if held_out < LEAST_VALIDATION_SESSIONS:
-        enough = math.ceil(100 * LEAST_VALIDATION_SESSIONS / count) / 100
-        cure = "No --validation_share leaves enough to train on: give more data"
-        if enough <= 0.5:
-            cure = f"Raise --validation_share to {enough:g} or more, or give more data"
-        raise InputError(
-            f"Target {target!r} has {held_out} validation sessions out of {count:,}, and it takes "
-            f"{LEAST_VALIDATION_SESSIONS} to tell a gain from noise. {cure}."
-        )
-    splits.require_sessions(count, config.validation_share, config.all_fractions[0], target)
-
-
-def _with_checked_catalogues(config: TransferConfig, data: SessionData, target: str) -> SessionData:
-    sold = data.item_counts(target) > 0
-    sources = sources_of(target, config, data.markets)
-    apart = [s for s in sources if not data.item_counts(s)[sold].any()]
-    if not apart:
-        return data
-    text = f"{target} has no item in common with {listed(apart)}, so there is nothing to borrow"
-    if apart == sources:
-        raise InputError(f"{text}. {inputs.SAME_IDS}")
-    return session_inputs.warned(data, f"{text} from there.")
+def _reading_flags(sources: Sequence[Any], reading: ReadOptions) -> dict[str, Any]:
+    paths = [one if isinstance(one, str | os.PathLike) else "YOUR_FILE" for one in sources]
+    keep = tuple(str(Condition.parse(text).without_values()) for text in reading.keep)
+    return dict(zip(["data"], paths, strict=False)) | changed_in(
+        dataclasses.replace(reading, keep=keep)
+    )

@@ -6,20 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recsys_jax.datasets.session_data import SessionData
 from recsys_jax.studies import intervals, session_inputs
 from recsys_jax.studies.claims.paper_a import ROLES
 from recsys_jax.studies.fits import FitResult, Ranks
+from recsys_jax.studies.markets.borrowing import BORROWING, OWN, SOURCE_ONLY
 from recsys_jax.studies.markets.measures import CENTROID
+from recsys_jax.studies.markets.transfer import advice
 from recsys_jax.studies.markets.transfer.attempts import Attempt, Results, Treatment
 from recsys_jax.studies.markets.transfer.choice import SourceChoice
-from recsys_jax.studies.markets.transfer.config import (
-    BORROWING,
-    COLUMNS,
-    OWN,
-    SOURCE_ONLY,
-    TransferConfig,
-)
+from recsys_jax.studies.markets.transfer.config import COLUMNS, Markets, TransferConfig
 from recsys_jax.studies.study import Analysis
 
 SOURCES_TO_JUDGE_BY = 3
@@ -50,8 +45,8 @@ Gains = Mapping[Treatment, Gain]
 
 def paired_gains(results: Results) -> dict[Treatment, Gain]:
     """Of each treatment but `own`. An attempt counts if neither it nor its baseline diverged."""
-    ranks = {(a.treatment, a.task.repeat): r.ranks() for a, r in results.items() if not r.diverged}
-    sessions = {attempt.treatment: attempt.sessions for attempt in reversed(list(results))}
+    ranks = {(a.treatment, a.repeat): r.ranks() for a, r in results.items() if not r.diverged}
+    sessions = {attempt.treatment: attempt.loan.sessions for attempt in reversed(list(results))}
     pairs: dict[Treatment, list[tuple[Ranks, Ranks]]] = {}
     for (treatment, repeat), tried in ranks.items():
         if treatment.strategy != OWN and (own := ranks.get((treatment.baseline, repeat))):
@@ -124,10 +119,12 @@ class Transferred(NamedTuple):
         return list(dict.fromkeys(attempt.treatment.model for attempt in self.results))
 
 
-def analyse(config: TransferConfig, data: SessionData, results: Results) -> Analysis[Transferred]:
-    choices = list(dict.fromkeys(attempt.choice for attempt in results))
+def analyse(
+    config: TransferConfig, markets: Markets, measured: Mapping[str, Any]
+) -> Analysis[Transferred]:
+    data, choices, results = markets.data, measured["choices"], measured["results"]
     by_repeat = [
-        paired_gains({a: result for a, result in results.items() if a.task.repeat == repeat})
+        paired_gains({a: result for a, result in results.items() if a.repeat == repeat})
         for repeat in range(config.repeats)
     ]
     gains = paired_gains(results) if config.repeats > 1 else by_repeat[0]
@@ -140,6 +137,7 @@ def analyse(config: TransferConfig, data: SessionData, results: Results) -> Anal
             [c for c in choices if c.target == target], by_repeat, model, config.all_fractions[-1]
         )
     ]
+    helping = {treatment for treatment, gain in gains.items() if gain.verdict == "helps"}
     summary = {
         "data": data.summary(),
         "scale": config.scale,
@@ -148,10 +146,11 @@ def analyse(config: TransferConfig, data: SessionData, results: Results) -> Anal
         "choices": [_described(choice) for choice in choices],
         "gains": [s._asdict() | g._asdict() | {"verdict": g.verdict} for s, g in gains.items()],
         "measures": judged,
+        "advice": [advice.for_target(config, markets, one, results, helping) for one in firsts],
     }
     wanted = config.all_fractions if OWN in config.strategies else ()
     shown = [a for a in results if a.treatment.strategy != OWN or a.treatment.fraction in wanted]
-    rows = [_row(a, results[a], by_repeat[a.task.repeat]) for a in shown]
+    rows = [_row(a, results[a], by_repeat[a.repeat]) for a in shown]
     ranks = [None if results[a].diverged else results[a].ranks() for a in shown]
     table = session_inputs.results_table(rows, COLUMNS, config)
     return Analysis(table, summary, found, tested=_with_sources(table, shown), ranks=ranks)
@@ -170,8 +169,8 @@ def _with_sources(table: pa.Table, attempts: Sequence[Attempt]) -> pa.Table:
 
 def _row(attempt: Attempt, result: FitResult, gains: Gains) -> dict[str, Any]:
     row = attempt.treatment._asdict() | result.metrics()
-    row |= {"repeat": attempt.task.repeat, "sessions": attempt.sessions}
-    row |= {"source_sessions": len(attempt.borrowed)}
+    row |= {"repeat": attempt.repeat, "sessions": attempt.loan.sessions}
+    row |= {"source_sessions": len(attempt.loan.borrowed)}
     if gain := gains.get(attempt.treatment):
         row |= {"gain": gain.gain, "gain_low": gain.low, "gain_high": gain.high}
     return row | {"status": "diverged" if result.diverged else "ok"}

@@ -1,32 +1,34 @@
 """The gains in tables and words, and as Figure 7 of Paper A."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.errors import listed
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
-from recsys_jax.report.wording import percent, with_interval
+from recsys_jax.report.wording import counted, percent, with_interval
 from recsys_jax.studies import learning_curves
 from recsys_jax.studies.claims.paper_a import ROLES
 from recsys_jax.studies.markets import measures
+from recsys_jax.studies.markets.borrowing import BORROWING, FINE_TUNED, OWN, SOURCE_ONLY
 from recsys_jax.studies.markets.transfer.attempts import Attempt, Results, Treatment, name_of_all
 from recsys_jax.studies.markets.transfer.choice import PREDICTED_GAIN, SIZE, SourceChoice
 from recsys_jax.studies.markets.transfer.config import (
-    BORROWING,
-    FINE_TUNED,
-    OWN,
-    SOURCE_ONLY,
+    LEAST_VALIDATION_SESSIONS,
+    Markets,
     TransferConfig,
 )
 from recsys_jax.studies.markets.transfer.gains import Gain, Gains, Transferred, source_rows
 from recsys_jax.studies.study import Analysis
 
 _MOST_SOURCES = 6
-_NOTES = (
+_RANKING_NOTE = (
     "predicted_gain is what pooling the whole source adds to markov_last, cross-validated within "
-    "the target's training sessions. size is the source's number of sessions.",
+    "the target's training sessions. size is the source's number of sessions."
+)
+_GAIN_NOTES = (
     "A gain is over the same model on the target's own sessions. Its 95% interval is paired. It "
     "allows for the draw of validation sessions, and with --repeats for the luck of training too.",
     "Where many sources are tried, the best gain is a little flattered by having been picked, and "
@@ -35,15 +37,17 @@ _NOTES = (
 
 
 def present(
-    config: TransferConfig, data: SessionData, analysis: Analysis[Transferred]
+    config: TransferConfig, markets: Markets, analysis: Analysis[Transferred]
 ) -> Presentation:
     (choices, results, gains, first_gains), models = analysis.findings, analysis.findings.models
     largest, firsts = _at_largest_fractions(gains), choices[:: config.repeats]
-    answer, tables = [], []
+    data, answer, tables = markets.data, [], []
     for first in firsts:
         judged = [row for row in analysis.summary["measures"] if row["target"] == first.target]
         tables += _tables(config, first, largest, judged)
-        answer.append(_advice(first))
+        answer.append(_first_ranked(first))
+        if first.target in markets.unmeasured:
+            answer.append(_unmeasured(first))
         for model in models:
             answer += _papers_test(first, model, first_gains, config.repeats)
             answer += _practical_test(first.target, model, largest, name_of_all(data.markets))
@@ -51,16 +55,19 @@ def present(
     tuned = {a.treatment.model for a in results if a.treatment.strategy == FINE_TUNED}
     if FINE_TUNED in config.strategies and (untuned := [m for m in models if m not in tuned]):
         notes.append(f"fine_tuned has a meaning only for networks, not for {', '.join(untuned)}.")
+    measured = [choice for choice in choices if choice.target not in markets.unmeasured]
+    accuracy = learning_curves.metric_notes(config.k)[0]
     return Presentation(
         title="Which market to borrow data from",
         answer=answer,
         data=[data.summary()],
         tables=tables,
-        figures=list(_figures(config, choices, results, gains)),
-        notes=[learning_curves.metric_notes(config.k)[0], *notes, *_NOTES],
+        figures=list(_figures(config, measured, results, gains)) if measured else [],
+        notes=[*notes, _RANKING_NOTE, *[accuracy, *_GAIN_NOTES] * bool(measured)],
         warnings=[
             _divergence(one, result.diverged) for one, result in results.items() if result.diverged
         ],
+        commands={_purpose(one): one["command"] for one in analysis.summary["advice"] if one},
     )
 
 
@@ -99,7 +106,7 @@ def _signed(gain: Gain) -> str:
     return with_interval(gain.gain, gain.low, gain.high, "+z.3f")
 
 
-def _advice(choice: SourceChoice) -> str:
+def _first_ranked(choice: SourceChoice) -> str:
     first = choice.ranking[0]
     gain, overlap, size = (
         choice.scores[name][first] for name in (PREDICTED_GAIN, measures.OVERLAP.name, SIZE)
@@ -109,6 +116,30 @@ def _advice(choice: SourceChoice) -> str:
         f"target's items, and a predicted gain of {gain:+z.3f}."
     )
     return text if round(gain, 3) > 0 else f"{text} So no source is expected to help."
+
+
+def _unmeasured(choice: SourceChoice) -> str:
+    count = len(choice.partition.usable[choice.target])
+    share = math.ceil(100 * LEAST_VALIDATION_SESSIONS / count) / 100
+    return (
+        f"The gain could not be measured: {choice.target} has {counted(count, 'session')}, and it "
+        f"takes {LEAST_VALIDATION_SESSIONS} for validation to tell a gain from noise."
+        + f" --validation_share={share:g} would set so many aside."
+        * (share <= 0.5)
+    )
+
+
+def _purpose(advice: Mapping[str, Any]) -> str:
+    target, strategy = advice["target"], advice["strategy"]
+    how = (
+        "on its own sessions"
+        if strategy == OWN
+        else f"{strategy} with {listed(advice['sources'], 3)}"
+    )
+    if advice["accuracy"] is None:
+        return f"To train a model for {target}, {how}, which was not measured:"
+    model = f"{advice['model']} {how}, at an accuracy of {advice['accuracy']:.3f}"
+    return f"To train the best choice for {target}, {model}:"
 
 
 def _papers_test(choice: SourceChoice, model: str, gains: Gains, repeats: int) -> Iterator[str]:
@@ -163,7 +194,7 @@ def _divergence(attempt: Attempt, why: str) -> str:
     target, source, strategy, model, fraction = attempt.treatment
     return (
         f"{model} diverged for {target} ({strategy}, source {source}) at fraction {fraction:g}, "
-        f"repeat {attempt.task.repeat}: {why}. Try a lower "
+        f"repeat {attempt.repeat}: {why}. Try a lower "
         "--learning_rate."
     )
 
@@ -172,9 +203,9 @@ def _figures(
     config: TransferConfig, choices: Sequence[SourceChoice], results: Results, gains: Gains
 ) -> Iterator[Figure]:
     models = list(dict.fromkeys(attempt.treatment.model for attempt in results))
-    of_target = {target: [c for c in choices if c.target == target] for target in config.target}
-    panels = [(of_target[target], model) for model in models for target in config.target]
-    columns = min(3, len(config.target) if len(config.target) > 1 else len(models))
+    of_target = {one.target: [c for c in choices if c.target == one.target] for one in choices}
+    panels = [(repeats, model) for model in models for repeats in of_target.values()]
+    columns = min(3, len(of_target) if len(of_target) > 1 else len(models))
     band = " Bands span the repeats." if config.repeats > 1 else ""
     many = len(config.sources) > _MOST_SOURCES
     yield Figure(
@@ -220,10 +251,10 @@ def _equal_sizes(
         wanted = (treatment.target, treatment.model) == (target, model)
         if not wanted or treatment.strategy in BORROWING:
             continue
-        source = labels[attempt.task.repeat].get(treatment.source)
+        source = labels[attempt.repeat].get(treatment.source)
         label = "the target's own" if treatment.strategy == OWN else source
         if label and not result.diverged:
-            at_size = points.setdefault(label, {}).setdefault(attempt.sessions, [])
+            at_size = points.setdefault(label, {}).setdefault(attempt.loan.sessions, [])
             at_size.append(result.metrics()["accuracy"])
     series = [_curve(label, by_size, config.repeats > 1) for label, by_size in points.items()]
     return Curves(

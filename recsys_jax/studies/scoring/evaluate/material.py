@@ -1,14 +1,15 @@
 """Reads and checks the input, and divides it for each market and repeat."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, market_key
+from recsys_jax.datasets.vocabulary import UNKNOWN, Vocabulary
 from recsys_jax.errors import InputError, listed
 from recsys_jax.files import user_path
 from recsys_jax.nextitem import splits
@@ -21,9 +22,11 @@ from recsys_jax.serving import next_item_model
 from recsys_jax.serving.saved_model import SavedModel
 from recsys_jax.studies import aggregates, session_inputs
 from recsys_jax.studies.fits import HeldOut
+from recsys_jax.studies.scoring import trained_on
 from recsys_jax.studies.scoring.evaluate.config import USUAL_MODELS, EvaluateConfig, check_grid
 from recsys_jax.studies.study import Inputs
 
+_FEW_KNOWN = 0.01  # Of the test's events. A few numeric ids may match by chance.
 _MANY_SHARED = 0.05  # Of the test sessions. A few may match by chance, where ids are row numbers.
 FIGURES: tuple[str, ...] = ("accuracy", "mrr", "ndcg", "coverage", "novelty")
 FIGURES += tuple(name for name in METRICS if name not in FIGURES)
@@ -45,6 +48,15 @@ class Division:
     data: SessionData | None  # None where only a saved model is scored.
     drawn: splits.Split  # Its training sessions are the data's.
     test: HeldOut
+    left_out: tuple[str, ...] = ()  # What was taken out to keep the test unseen, in sentences.
+
+    @functools.cached_property
+    def twins(self) -> int:
+        """The test sessions that training seems to hold too, if there are many."""
+        if self.data is None or self.data is self.test.data:
+            return 0
+        count = trained_on.count_twins(self.data, self.test.data, self.test.sessions)
+        return count * (count > _MANY_SHARED * len(self.test.sessions))
 
 
 def _held_out(
@@ -69,6 +81,14 @@ class Material:
     test: SessionData | None
     saved: SavedModel | None
     warnings: Sequence[str]
+
+    def fewest_items(self, division: Division) -> int:
+        """In the catalogue of any model that is scored there."""
+        sizes = [len(division.data.vocabulary)] if division.data else []
+        return min(
+            sizes
+            + [int(np.count_nonzero(one.arrays["item_counts"])) for one in [self.saved] if one]
+        )
 
 
 def prepare(
@@ -96,6 +116,8 @@ def prepare(
         test = test or _test_sessions(sources[0], reading, "--data")
         test = test.only(session_inputs.chosen_markets(config.market, test))
         divisions = [_on_file(config, None, test, market, 0, reading) for market in test.markets]
+    if saved:
+        divisions = [_unseen_by(saved, division) for division in divisions]
     config = dataclasses.replace(config, market=tuple(dict.fromkeys(e.market for e in divisions)))
     tuning = [_tuning(config, division, reading) for division in divisions if config.grid]
     warnings = _warnings(config, divisions, saved, reading.max_length)
@@ -184,8 +206,51 @@ def _on_file(
             f"{test.name} has no session of two or more items in market {market!r}. Choose with "
             f"--market among: {present}."
         )
+    left_out = []
+    if data:
+        _require_known(data.vocabulary, data.name, test, asked)
+        if (copied := trained_on.copies_of_test(data, test)).all():
+            raise InputError(
+                f"Every session of {data.name} is in {test.name} too, so nothing is left to learn "
+                "from. Leave out --test_data to score on a split."
+            )
+        if copied.any():
+            left_out.append(
+                f"{copied.sum():,} of {len(copied):,} sessions of --data are copies of test "
+                "sessions, with the same time and items. No model was fitted on them."
+            )
+            data = data.take(np.flatnonzero(~copied))
     drawn = splits.Split(np.arange(len(data.sessions) if data else 0), asked)
-    return Division(market, repeat, data, drawn, _held_out(config, test, drawn, reading))
+    return Division(
+        market, repeat, data, drawn, _held_out(config, test, drawn, reading), (*left_out,)
+    )
+
+
+def _require_known(items: Vocabulary, owner: str, test: SessionData, asked: np.ndarray) -> None:
+    known = items.encode(test.vocabulary.ids.to_pylist()) != UNKNOWN
+    events = test.sessions.take(asked).items
+    if known[events].mean() < _FEW_KNOWN:
+        strange = test.item_ids[events[~known[events]][0]]
+        raise InputError(
+            f"The items of {test.name} do not match those of {owner}: it has ids such as "
+            f"{strange!r}, against {items.ids[0].as_py()!r}. Both need the same ids, spelt the "
+            "same way. Check --item_column."
+        )
+
+
+def _unseen_by(saved: SavedModel, division: Division) -> Division:
+    """All models are asked the same, so the fitted ones too keep to those sessions."""
+    test = division.test
+    _require_known(saved.vocabularies["items"], "the saved model", test.data, test.sessions)
+    later = trained_on.unseen_by(saved, test.data, test.sessions, division.market)
+    if len(later) == len(test.sessions):
+        return division
+    text = (
+        f"only {len(later):,} of {len(test.sessions):,} sessions are scored. The others are no "
+        "later than the saved model's training data."
+    )
+    test = dataclasses.replace(test, sessions=later)
+    return dataclasses.replace(division, test=test, left_out=(*division.left_out, text))
 
 
 def _tuning(config: EvaluateConfig, division: Division, reading: ReadOptions) -> Division:
@@ -206,7 +271,7 @@ def _warnings(
     found = []
     for division in (division for division in divisions if division.repeat == 0):
         where, source = session_inputs.in_market(division.market), division.test.data
-        asked = division.test.sessions
+        found += [f"{where}, {text}" for text in division.left_out]
         if config.split:
             found += splits.split_warnings(source, division.drawn)
             if cut := np.count_nonzero(source.sessions.lengths == max_length):
@@ -214,37 +279,15 @@ def _warnings(
                     f"{where}, --max_length={max_length} is reached by {cut:,} of the sessions. "
                     "Any later items of theirs are neither learned nor predicted."
                 )
-        elif division.data and (shared := _also_in_training(division)) > _MANY_SHARED * len(asked):
+        elif shared := division.twins:
             found.append(
-                f"{where}, {shared:,} of {len(asked):,} test sessions are also in --data, with "
-                "the same id and items. The figures flatter the models."
+                f"{where}, {shared:,} of {len(division.test.sessions):,} test sessions are also in "
+                "--data, with the same id and items. The figures flatter the models."
             )
-        if saved and _may_have_learned(saved, source, division.market, max_length):
+        unsure = saved if saved and not trained_on.is_verified(saved, source) else None
+        if unsure and trained_on.may_have_learned(unsure, source, division.market, max_length):
             found.append(
                 f"{where}, the saved model's item counts suggest that it was trained on the "
                 "sessions that it is scored on. If so, its figures flatter it."
             )
     return found
-
-
-def _also_in_training(division: Division) -> int:
-    assert division.data
-    data, test = division.data, division.test.data
-    if data.session_ids is None or test.session_ids is None:
-        return 0
-    twins = pc.index_in(test.session_ids, data.session_ids).fill_null(-1).to_numpy()
-    own = data.vocabulary.encode(test.vocabulary.ids.to_pylist())
-    twinned = (s for s in division.test.sessions if twins[s] >= 0)
-    pairs = ((data.sessions[twins[s]], own[test.sessions[s]]) for s in twinned)
-    return sum(np.array_equal(learned, asked[: len(learned)]) for learned, asked in pairs)
-
-
-def _may_have_learned(saved: SavedModel, source: SessionData, market: str, max_length: int) -> bool:
-    """A saved model keeps no sessions, but it counted at least their items, and some exactly."""
-    sessions = source.sessions.first(max_length)
-    if market in source.markets:
-        sessions = sessions.take(source.sessions_in(market))
-    counts = sessions.item_counts(len(source.vocabulary))
-    own = saved.vocabularies["items"].encode(source.vocabulary.ids.to_pylist())
-    learned = np.append(saved.arrays["item_counts"], 0)[own]
-    return bool((counts <= learned).all() and (counts == learned)[counts > 0].any())

@@ -9,9 +9,10 @@ from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.metrics import GAINS
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.report.wording import with_interval
+from recsys_jax.studies.scoring import trained_on
 from recsys_jax.studies.scoring.evaluate.config import EvaluateConfig
-from recsys_jax.studies.scoring.evaluate.material import FIGURES, Material
-from recsys_jax.studies.scoring.evaluate.scores import Answered, Row
+from recsys_jax.studies.scoring.evaluate.material import FIGURES, Division, Material
+from recsys_jax.studies.scoring.evaluate.scores import Answered, Row, saved_label
 from recsys_jax.studies.session_inputs import in_market
 from recsys_jax.studies.study import Analysis
 
@@ -33,9 +34,16 @@ def present(
         }
         for market in config.market
     }
+    answer = []
+    for division in (one for one in material.divisions if one.repeat == 0):
+        rows, unsure = markets[division.market], _unverified(material, division)
+        rows["differences"] = [
+            r for r in rows["differences"] if unsure not in (r["model"], r["other"])
+        ]
+        answer += _findings(config, material, division, rows)
     return Presentation(
         title="How well each model predicts the next item",
-        answer=[text for name, rows in markets.items() for text in _findings(config, name, rows)],
+        answer=answer,
         data=[data.summary() for data in (material.data, material.test) if data],
         tables=[table for name, rows in markets.items() for table in _tables(config, name, rows)],
         figures=[_figure({name: rows["means"] for name, rows in markets.items()})],
@@ -49,18 +57,42 @@ def present(
     )
 
 
-def _findings(config: EvaluateConfig, market: str, rows: Mapping[str, list[Row]]) -> Iterator[str]:
-    where, k = in_market(market), max(config.k)
+def _unverified(material: Material, division: Division) -> str | None:
+    """The label of a saved model that may have seen the test sessions."""
+    if material.saved and not trained_on.is_verified(material.saved, division.test.data):
+        return saved_label(material.saved)
+    return None
+
+
+def _findings(
+    config: EvaluateConfig, material: Material, division: Division, rows: Mapping[str, list[Row]]
+) -> Iterator[str]:
+    where, items = in_market(division.market), material.fewest_items(division)
+    if not (ks := [k for k in config.k if k < items]):
+        yield f"{where}, every --k covers all {items} items, so no model can be judged. Lower --k."
+        return
+    k, unsure = ks[-1], _unverified(material, division)
     ranked = sorted((r for r in rows["means"] if r["k"] == k), key=lambda row: -row["accuracy"])
     if not ranked:
         yield f"{where}, no model finished training."
         return
-    best = ranked[0]
-    text = (
-        f"{where}, {best['label']} has a top-{k} accuracy (HR@{k}) of {_ranged(best, 'accuracy')}"
-    )
-    text += f" and an MRR@{k} of {_ranged(best, 'mrr')}, over {best['predictions']:,} predictions."
-    yield text + (_lead(best, ranked[1], rows["differences"]) if len(ranked) > 1 else "")
+
+    def scored(row: Row) -> str:
+        return (
+            f"{where}, {row['label']} has a top-{k} accuracy (HR@{k}) of {_ranged(row, 'accuracy')}"
+            f" and an MRR@{k} of {_ranged(row, 'mrr')}, over {row['predictions']:,} predictions."
+        )
+
+    compared = [row for row in ranked if row["label"] != unsure]
+    best = (compared or ranked)[0]
+    if compared:
+        judged = len(compared) > 1 and not division.twins
+        yield scored(best) + (_lead(best, compared[1], rows["differences"]) if judged else "")
+    for row in (row for row in ranked if row["label"] == unsure):
+        yield (
+            f"{scored(row)} That holds only if it never saw these sessions. No times show that, so "
+            "it is compared with no other model."
+        )
     if unseen := best["unseen_targets"]:
         text = f"{unseen:,} of those targets ({unseen / best['predictions']:.1%}) never occur in"
         yield f"{text} its training. They are counted{'' if config.split else ', as misses'}."
@@ -160,8 +192,5 @@ def _notes(config: EvaluateConfig, material: Material) -> Iterator[str]:
         "A repeated target came earlier in its session, and a new one did not. Rare items are the "
         "half that training saw least, and popular ones the rest. Seconds cover fit and scoring."
     )
-    if material.saved:
-        made_up = " It was trained on simulated data." * bool(
-            material.saved.config.get("simulated")
-        )
-        yield f"The saved model's figures hold only if it never saw these sessions.{made_up}"
+    if material.saved and material.saved.config.get("simulated"):
+        yield "The saved model was trained on simulated data."

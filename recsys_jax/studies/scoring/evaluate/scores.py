@@ -110,7 +110,7 @@ def _of_saved(
     config: EvaluateConfig, saved: SavedModel, divisions: Sequence[Division], run: Run
 ) -> dict[Entrant, FitResult]:
     own, name = own_model(saved, config), saved.config["model"]
-    label, shared = f"{name} (saved)", {"cell": "saved", "saved": saved.fingerprint()}
+    label, shared = saved_label(saved), {"cell": "saved", "saved": saved.fingerprint()}
     if name in {model.name for model in session_inputs.models_of(config.models)}:
         name = label
     cells = [
@@ -127,6 +127,10 @@ def _of_saved(
         )
         for division, outcome in zip(divisions, run.compute(cells), strict=True)
     }
+
+
+def saved_label(saved: SavedModel) -> str:
+    return f"{saved.config['model']} (saved)"
 
 
 def _score_saved(saved: SavedModel, own: Model | None, test: HeldOut, monitor: Monitor) -> Outcome:
@@ -155,12 +159,8 @@ def _announce(config: EvaluateConfig, material: Material, run: Run) -> None:
     run.warn(*(material.test.warnings if material.test else ()), *material.warnings)
     for division in (division for division in material.divisions if division.repeat == 0):
         run.warn(*validation_warnings(division.market, len(division.test.sessions)))
-        if division.data:
-            items, k = len(division.data.vocabulary), max(config.k)
-            run.warn(*session_inputs.short_catalogue_warnings(division.market, items, k))
-
-
-# What a prediction adds, from its target's rank. That is infinite for a miss.
+        items = material.fewest_items(division)
+        run.warn(*session_inputs.short_catalogue_warnings(division.market, items, max(config.k)))
 
 
 def analyse(
@@ -220,7 +220,7 @@ def _figures(config: EvaluateConfig, repeats: Sequence[Answered], k: int) -> Row
     tests = [entry.division.test for entry, _ in repeats]
     found["novelty"] = intervals.ratio(
         [
-            Terms(test.sessions, outcome["novelty"][at], test.predictions)
+            Terms(test.data.originals[test.sessions], outcome["novelty"][at], test.predictions)
             for test, outcome in zip(tests, outcomes, strict=True)
         ]
     )
