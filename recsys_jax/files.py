@@ -183,7 +183,7 @@ def opened_together(folder: Path, names: Iterable[str]) -> Iterator[dict[str, IO
     names = list(names)
     while True:
         with contextlib.ExitStack() as stack:
-            before, streams = list(map(current, names)), {}
+            before, streams = list(map(current, names)), dict[str, IO[bytes]]()
             for name in names:
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
                     try:

@@ -79,7 +79,9 @@ class _Fates:
         self.warnings = list(export.warnings) if export else []
         self.before, self.counts = None, Counts()
         if last:
-            self.before = CutOff(*(day_of_iso(last.receipt[n]) for n in ("cut_off", "as_of")))
+            self.before = CutOff(
+                day_of_iso(last.receipt["cut_off"]), day_of_iso(last.receipt["as_of"])
+            )
         if last and config.aggregate and last.receipt["policy"]["aggregate"]:
             shared = last.parquet(kept_folder.OVERLAP)
             self.counts = Counts(

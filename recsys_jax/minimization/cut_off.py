@@ -22,7 +22,7 @@ def choose(
     config: MinimizeConfig, days: np.ndarray, fresh: np.ndarray, last: CutOff | None
 ) -> CutOff:
     """`days` has the day of each dated order, and `fresh` whether no earlier run has seen it."""
-    keep_days, warnings = config.keep_days or 0, []
+    keep_days, warnings = config.keep_days or 0, list[str]()
     if config.as_of is not None:
         as_of = day_of_iso(config.as_of)
     elif last and not fresh.any():

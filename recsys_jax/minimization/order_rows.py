@@ -171,14 +171,16 @@ def read_export(
     if last is None:
         return _read(source, ReadOptions(**flags), conditions, None)
     old = last.reading
-    found = {"date_order": old.date_order, "item_separator": old.item_separator}
+    found: dict[str, Any] = {"date_order": old.date_order, "item_separator": old.item_separator}
     found |= {"guest_ids": old.guest_ids, "deleted_items": old.deleted_items}
     found["position_column"] = old.position_first and old.columns["position"][0]
     flags = {name: value for name, value in found.items() if value} | flags
     try:
         return _read(source, ReadOptions(**flags), conditions, last)
     except InputError:
-        named = {f"{role}_column": old.columns.get(role, [NO_COLUMN])[0] for role in _LASTING}
+        named: dict[str, Any] = {
+            f"{role}_column": old.columns.get(role, [NO_COLUMN])[0] for role in _LASTING
+        }
         named["session_column"] = "+".join(
             name + ":day" * (role in old.days) for role, (name, _) in _id_columns(old).items()
         )

@@ -156,8 +156,10 @@ class Conditions:
         """New ones join the folder's. On a column that has some, they take their place."""
         given = [Condition.parse(text) for text in keep if text.lower() != NO_COLUMN]
         stored = [
-            HashedCondition(*parts, state.key) if hashed else Condition(*parts)
-            for *parts, hashed in state.conditions
+            HashedCondition(column, sign, value, state.key)
+            if hashed
+            else _stored(Condition(column, sign, value), state.key)
+            for column, sign, value, hashed in state.conditions
         ]
         again = {_stored(one, state.key) for one in given}
         named = {columns.key(one.column) for one in given}
@@ -188,7 +190,8 @@ class Conditions:
 
 
 def _stored(condition: Condition, key: str) -> Condition:
-    if condition.sign not in ("=", "!=") or not condition.value or condition.needs_dates:
+    plain = condition.value in ("", HIDDEN) or condition.needs_dates
+    if plain or condition.sign not in ("=", "!="):
         return condition
     values = pa.array([value.strip() for value in condition.value.split("|")])
     value = "|".join(sorted(set(_hashed(values, key))))

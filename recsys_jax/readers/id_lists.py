@@ -20,6 +20,7 @@ EMAIL_HEADER = (
     "(order)?(customer|billing|buyer|contact|user|client|guest|member|kunden)?e?(mail|post)"
     "(add?ress?e?)?(billing)?"
 )
+_MOST_TITLE_LINES = 5  # with the header
 _EMAIL = r"[^\s<>,;:\"]+@[^\s<>,;\"]+"
 
 
@@ -28,13 +29,17 @@ def read_ids(source: str, flag: str, encoding: str, role: str, known: Known) -> 
     lines = _lines(source, flag, encoding)
     rows = _rows(lines, known)
     chosen: list[int] = []
-    if rows and not known([cell for cell in next(iter(rows.values())) if cell]).any():
-        header = next(iter(rows.values()))
-        signs = columns.candidates(role, header)
+    for number, row in list(rows.items())[:_MOST_TITLE_LINES]:
+        if known([cell for cell in row if cell]).any():
+            break
+        if len(row) == 1 and number > min(rows):  # It may be an id, and those above it too.
+            continue
+        signs = columns.candidates(role, row)
         chosen = [i for i, sign in signs.items() if sign == min(signs.values())]
-        chosen += columns.named_like(EMAIL_HEADER, header) if role == "customer" else []
+        chosen += columns.named_like(EMAIL_HEADER, row) if role == "customer" else []
         if chosen:
-            del rows[next(iter(rows))]
+            rows = {later: cells for later, cells in rows.items() if later > number}
+            break
     chosen = chosen or _columns_of_ids(list(rows.values()), known, f"{source}, which {flag} names,")
     found: dict[str, int] = {}
     for number, row in rows.items():

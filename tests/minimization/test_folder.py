@@ -136,6 +136,7 @@ def test_everyone_can_be_forgotten_and_the_folder_goes_on():
     [
         "customer_id\r\nCUST030\r\nCUST031",
         "CUST030, CUST031\n",
+        "Requests in March\n\nreferred by,customer\nCUST029,CUST030\nCUST028,CUST031",
         "\ufeffrequest;Customer No;asked\n1;CUST030;2024-03-20\n2;CUST031;2024-03-21",
         '2024-03-20\t"CUST030"\tby phone, urgent\n2024-03-21\tCUST031\t',
         "CUST030,\nCUST031,",
@@ -292,7 +293,9 @@ def test_a_folder_of_version_1_goes_on_whole():
     assert (kept("out"), counts_in("out")) == (rows, counts) and "=1+1" in {r[6] for r in rows}
     with pytest.raises(rj.InputError, match="--keep on customer_id"):
         run("in.csv")
-    receipt = run(write("in.csv", ROWS), reading=rj.ReadOptions(keep="customer_id!=CUST036"))
+    receipt = run(
+        write("in.csv", ROWS), reading=rj.ReadOptions(keep=["customer_id!=CUST036", "note!=007"])
+    )
     wanted = [
         r for r in ROWS if r[3] == "UK" and r[6] != "007" and r[2] not in ("CUST033", "CUST036")
     ]
