@@ -81,7 +81,7 @@ def quick_compiling(request):
     """
     import jax
 
-    compares = request.path.parent.name == "mf" or request.node.get_closest_marker("optimised")
+    compares = request.node.get_closest_marker("optimised")
     wanted = not (compares or "real_data" in request.fixturenames)
     jax.config.update("jax_disable_most_optimizations", wanted)
     yield

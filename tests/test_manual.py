@@ -45,6 +45,8 @@ def test_a_pages_examples_work(page, cli, capsys):
         for name, rest in _PROGRAM.findall(code):
             if name not in main.COMMANDS:
                 assert list((ROOT / "experiments").glob(f"{name}*"))
+            elif " > " in rest:  # It writes a file from a model of real data.
+                parse(main._command(name).options, shlex.split(rest.partition(" > ")[0]))
             elif "=data/" in rest or name in ("simulate", "recommend") or _trains(name, rest):
                 small = ["--orders_a_day=2"] * (name == "simulate")
                 status, printed, errors = cli(name, *shlex.split(rest, comments=True), *small)

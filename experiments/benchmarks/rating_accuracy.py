@@ -7,10 +7,11 @@ are those of the whole command, in a new process with nothing compiled: reading,
 refitting and the report. A peer's are those of `fit` alone, for one setting.
 
 With --lists it compares recall at 10 with that of implicit's ALS, which is fitted on the well-rated
-items at three sizes, and keeps the size that does best on the test ratings. Our seconds are those
+items in six settings, and keeps the one that does best on the test ratings. Our seconds are those
 of the whole command, without ranking and with it. Both then list ten items for every user.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -33,6 +34,7 @@ from recsys_jax.readers.loading import load_ratings
 _DATA = flags.DEFINE_list("data", ["data/ratings.csv"], "The files of ratings.")
 _SEED = flags.DEFINE_integer("seed", 0, "Decides the split and the fits.", lower_bound=0)
 _LISTS = flags.DEFINE_bool("lists", False, "Compare lists of items, and not predicted ratings.")
+_ALS = list(itertools.product((16, 32, 64), ({}, {"regularization": 30, "alpha": 3})))
 _TEST_SHARE = 0.2
 _COMMAND = Path(__file__).parents[1] / "factorize.py"
 
@@ -85,7 +87,9 @@ def _cornac(training: RatingData, test: RatingData) -> tuple[list[float], float]
     return predicted.clip(dataset.min_rating, dataset.max_rating).tolist(), seconds
 
 
-def _implicit(training: RatingData, test: RatingData, factors: int) -> tuple[float, float, float]:
+def _implicit(
+    training: RatingData, test: RatingData, factors: int, settings: dict
+) -> tuple[float, float, float]:
     """Recall, and the seconds to fit and to list."""
     import scipy.sparse
     import threadpoolctl
@@ -97,7 +101,10 @@ def _implicit(training: RatingData, test: RatingData, factors: int) -> tuple[flo
     liked = scipy.sparse.csr_matrix((np.float32(training.ratings >= liked_from), pairs), shape)
     liked.eliminate_zeros()
     with threadpoolctl.threadpool_limits(1, "blas"):  # As implicit asks, since it has its own.
-        started, model = time.perf_counter(), AlternatingLeastSquares(factors, random_state=0)
+        started, model = (
+            time.perf_counter(),
+            AlternatingLeastSquares(factors, **settings, random_state=0),
+        )
         model.fit(liked, show_progress=False)
         fitted = time.perf_counter()
         best = model.recommend(np.arange(shape[0]), rated, N=10)[0]
@@ -119,7 +126,7 @@ def _compare_lists() -> None:
         started = time.perf_counter()
         model.recommend_many(k=10)
         listing = time.perf_counter() - started
-        recall, *theirs = max(_implicit(training, test, factors) for factors in (16, 32, 64))
+        recall, *theirs = max(_implicit(training, test, *tried) for tried in _ALS)
         recalls = (
             ranked["test"]["most_rated_recall"],
             plain["test"]["recall"],

@@ -8,7 +8,7 @@ NO_ITEM = -1
 # What a model knows of a rating: that it was not trained on, is given, or is a good one.
 UNSEEN, RATED, LIKED = 0, 1, 2
 _SCORES_AT_ONCE = 2**22
-_HEAD = 512
+_HEAD = 256
 
 
 def lowest_liked(ratings: np.ndarray) -> float:
@@ -98,13 +98,13 @@ def best_items(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each user's k unrated items of the largest product, and those products, [U, k].
 
-    Only the items of `order` are allowed, and the earlier wins a tie. It is fastest if the likely
-    ones come first. A list that is short ends in `NO_ITEM`.
+    Only the items of `order` are allowed, and the earlier wins a tie. A list that is
+    short ends in `NO_ITEM`.
     """
     k, place = min(k, len(order)), np.full(len(items), NO_ITEM)
     place[order] = np.arange(len(order))
     best, best_scores = np.full((len(users), k), NO_ITEM), np.zeros((len(users), k), users.dtype)
-    table, step = items[order], max(_SCORES_AT_ONCE // max(len(order), 1), 64)
+    table, step = items[order], max(_SCORES_AT_ONCE // max(len(order), 1), 128)
     for start in range(0, len(users) if k else 0, step):
         scores = users[start : start + step] @ table.T
         own = rated.take(start + np.arange(len(scores)))
@@ -121,9 +121,17 @@ def best_items(
 
 
 def _contenders(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """An item must beat the kth best of the first few, which is far quicker to find out."""
-    head = scores[:, : max(_HEAD, 8 * k)]
+    """Two bounds on the kth best score are far quicker to find than that score.
+
+    One is the kth best of the first few items, which also settles ties. The other is the kth best
+    of the maxima of groups of items.
+    """
+    few = max(_HEAD, 4 * k)
+    head, groups = scores[:, :few], scores[:, : scores.shape[1] // few * few]
     bar = np.partition(head, -k, axis=1)[:, -k, None]
+    if groups.shape[1] > few:
+        maxima = groups.reshape(len(scores), -1, few).max(axis=1)
+        bar = np.maximum(bar, np.nextafter(np.partition(maxima, -k)[:, -k, None], -np.inf))
     contending = scores > bar
     contending[:, : head.shape[1]] |= (head == bar) & (bar > -np.inf)
     return np.divmod(np.flatnonzero(contending), scores.shape[1])

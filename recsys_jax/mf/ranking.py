@@ -44,7 +44,7 @@ _STEEPNESS = 5
 _ROUNDS, _RATINGS_AT_ONCE = 3, 1024
 
 _SHORTLIST, _RIDGE, _GROUPS = 80, 300, 5
-_MOST_USERS, _FEWEST_USERS, _SCORES_TO_TUNE_ON = 6000, 1000, 2**26
+_MOST_USERS, _FEWEST_USERS, _SCORES_TO_TUNE_ON = 6000, 500, 2**25
 # The gain over the most rated items must be this many standard errors, or those are recommended.
 _STANDARD_ERRORS = 2
 

@@ -22,6 +22,7 @@ def compared(data):
     return (curves(log, 200, 0.001)[0] for log in logs)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     "shape",
     [

@@ -15,6 +15,7 @@ from recsys_jax import InputError, mf
 from recsys_jax.mf import cpu, driver, ratings, threads
 from recsys_jax.mf.rules import BY_NAME
 
+pytestmark = pytest.mark.optimised
 BOTH_ENGINES = pytest.mark.parametrize("engine", ENGINES)
 ON_A_CPU = pytest.mark.skipif("cpu" not in ENGINES, reason="inspects a program for a CPU")
 TRIPLES = small_folds().training(0)

@@ -17,6 +17,8 @@ from recsys_jax import mf, triton_calls
 from recsys_jax.mf import core, gpu, model, rules
 from recsys_jax.mf.ratings import Triples, in_batches
 
+pytestmark = pytest.mark.optimised
+
 
 @pytest.fixture(autouse=True)
 def launches():

@@ -13,6 +13,7 @@ import pytest
 
 from recsys_jax import mf
 
+pytestmark = pytest.mark.optimised
 USERS, ITEMS, SIZE = 943, 1682, 20_000
 _RNG = np.random.default_rng(0)
 TRIPLES = *_RNG.integers([[USERS], [ITEMS]], size=(2, SIZE)), _RNG.normal(size=SIZE)

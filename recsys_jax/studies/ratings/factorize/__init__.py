@@ -30,7 +30,7 @@ from recsys_jax.studies.ratings.factorize.plan import (
 from recsys_jax.studies.study import Analysis, Study
 
 # Scoring takes every item for each user, so on a large catalogue a sample of the users is scored.
-_SCORES_TO_TEST_ON, _FEWEST_USERS = 2**27, 2000
+_SCORES_TO_TEST_ON, _FEWEST_USERS = 2**26, 1000
 _RECALL = ("recall", "most_rated_recall", "recall_users")
 
 
