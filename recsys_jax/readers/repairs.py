@@ -62,13 +62,15 @@ def _stand_ins(coded: Coded, sessions: np.ndarray | None) -> list[str]:
     """0 or -1, if it lies apart from the other ids, or if it is in far more sessions than they."""
     codes, ids = coded
     zeros = np.flatnonzero(flags(pc.match_substring_regex(ids, _ZERO)))
-    if not len(zeros) or len(ids) < 5 + len(zeros):
+    if not len(zeros) or len(ids) - len(zeros) < (10 if sessions is None else 5):
         return []
     first = ids[:_IDS_JUDGED].to_pylist()
     if sum(bool(re.fullmatch(r"-\d+", one)) for one in first) > 1:
         return []
     numbers = sorted({int(one) for one in first if one.isdecimal() and len(one) < 19} - {0})
-    step = np.median(np.diff(numbers)) if len(numbers) >= 3 else 0
+    step = np.median(np.diff(numbers)) if len(numbers) >= max(3, len(first) / 2) else 0
+    if not step:  # Among text, an odd id proves nothing unless it recurs.
+        zeros = zeros[[np.count_nonzero(codes == zero) >= 3 for zero in zeros]]
     # Whoever counts from 0 leaves few gaps, but a sample of their data may.
     apart = not step or numbers[0] >= min(100, 10 * step) or (sessions is not None and step >= 5)
     return [

@@ -537,6 +537,11 @@ def test_names_and_quantities_under_other_headers(items):
     assert items(source(rows)) == [[str(i) if i % 4 else f"Te {i}" for i in b] for *_, b in SHOP]
 
 
+def test_one_odd_id_among_text_is_an_item(items):
+    basket = [*"abcdefghijkl", "-1", "0"]
+    assert items({"items": [basket]}) == [basket]
+
+
 def test_a_rare_zero_among_a_shops_scattered_ids(items):
     rows = lines(sku=lambda o, t, c, i: 13 * (i - 208), qty=lambda *_: 1)
     assert items(source([*rows, rows[0] | {"sku": 0}])) == items(source(rows))
