@@ -99,6 +99,9 @@ class Model:
     restore: Callable[..., Scorer] | None = None  # From arrays, settings and what it `asks` for.
     config: Options | None = None  # Its own settings, which `fit` finds in `FitInputs`.
     learns_from_aggregate: bool = False
+    # Its items include those of the product list that never sold. A scorer that can take a newer
+    # list has `with_products(products)`, where further rows add items, and empty ones change none.
+    uses_products: bool = False
     stores_sessions: bool = False  # Its arrays hold the training sessions themselves.
     on_host: bool = False  # It has no use for an accelerator.
 

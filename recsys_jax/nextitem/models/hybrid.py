@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pyarrow as pa
 
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.monitor import Stage, prefixed, within
@@ -61,6 +62,9 @@ class HybridScorer:
             )
             for items, inputs in _opinions(self.network, self.counts, carts, allowed)
         )
+
+    def with_products(self, products: pa.Table) -> "HybridScorer":
+        return dataclasses.replace(self, counts=self.counts.with_products(products))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {
@@ -144,15 +148,22 @@ def _opinions(
     network: NetworkScorer, counted: CountsScorer, carts: Carts, allowed: np.ndarray
 ) -> Iterator[_Opinions]:
     """One for each `mixer.CARTS_A_CALL` carts. The GRU takes more than that at once."""
+    size = network.checked.catalogue_size
+    rarest = counted.tables.tally.items[:size].argmin()
+
+    def known(items: np.ndarray) -> np.ndarray:
+        """The GRU takes a product that was listed after its training for its rarest item."""
+        return np.where(items < size, items, rarest)
+
     for many in carts.pieces(_CARTS_AT_ONCE):
-        states = network.features(many)
-        best, normaliser = network.rank_normalised(states, min(_SUGGESTED, len(allowed)), allowed)
+        states = network.features(dataclasses.replace(many, items=known(many.items)))
+        best, normaliser = network.rank_normalised(states, min(_SUGGESTED, size), allowed[:size])
         best_items = np.where(best.scores > mixer.ABSENT, best.items, NO_ITEM)
         for start in range(0, len(many), mixer.CARTS_A_CALL):
             some = slice(start, start + mixer.CARTS_A_CALL)
             shortlist = Shortlist.of(counted.tables, many.take(some), best_items[some])
             items, described = shortlist.items, evidence.describe(counted.tables, shortlist)
-            learned = network.scores_of(states[some], items) - normaliser[some, None]
+            learned = network.scores_of(states[some], known(items)) - normaliser[some, None]
             learned = np.where(items == NO_ITEM, mixer.ABSENT, learned)
             rest = np.log(np.maximum(1 - np.exp(learned).sum(axis=1, keepdims=True), 1e-6))
             parts = mixer.predict(counted.weights, described), np.hstack([learned, rest])
@@ -184,6 +195,7 @@ HYBRID = as_model(
     demand=_demand,
     config=CountsConfig(),
     learns_from_aggregate=True,
+    uses_products=True,
     large_catalogue=LARGE_FOR_HYBRID,
     ignores=("candidate",),
 )

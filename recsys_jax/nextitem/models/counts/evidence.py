@@ -13,12 +13,21 @@ from recsys_jax.nextitem.models.counts.mixer import ABSENT, MixerInputs
 from recsys_jax.nextitem.models.counts.tables import CountTables
 from recsys_jax.nextitem.models.counts.tally import AHEAD, BEHIND, NEXT
 from recsys_jax.nextitem.models.shortlists import values_at
-from recsys_jax.nextitem.models.sparse_rows import NO_ITEM, from_padded, largest, leading, padded
+from recsys_jax.nextitem.models.sparse_rows import (
+    NO_ITEM,
+    from_padded,
+    largest,
+    leading,
+    normalised,
+    padded,
+)
 
 REMEMBERED = 32  # A cart's latest items. Earlier ones play no part.
 _VOTERS, _ALWAYS_CANDIDATES = 12, 8
 _FURTHER_STEPS = 2
-_VOTE_WEIGHTS, _POPULAR_WEIGHT = (1, 1, 1, 0.5, 0.5), 1e-3  # In the choice of candidates.
+# In the choice of candidates. The last two votes are cast only with a product list.
+_VOTE_WEIGHTS, _POPULAR_WEIGHT = (1, 1, 1, 0.5, 0.5, 1.5, 0.5), 1e-3
+_LOOKALIKES, _STAND_INS, _TEXT_FADING = 48, 6, 0.55
 _DETAILED, _SUMMED = 3, 5  # The latest items have features of their own, and more share some.
 OF_THE_ITEM = slice(10)  # The features of a candidate's popularity and repetition.
 _FADING = 0.85
@@ -41,6 +50,7 @@ class Shortlist(NamedTuple):
     latest: np.ndarray  # [C, REMEMBERED]
     votes: list[sparse.csr_array]
     items: np.ndarray  # [C, M]: the candidates, the likeliest first
+    texts: list[sparse.csr_array]  # What a candidate's description is compared with.
 
     @classmethod
     def of(
@@ -50,7 +60,9 @@ class Shortlist(NamedTuple):
         latest = latest_items(carts)
         votes, sure = cast(tables, latest), latest[:, :_ALWAYS_CANDIDATES]
         sure = sure if suggested is None else np.hstack([sure, suggested])
-        return cls(latest, votes, _candidates(tables, sure, votes))
+        texts, by_likeness = _described(tables, latest, votes[0])
+        votes += by_likeness
+        return cls(latest, votes, _candidates(tables, sure, votes), texts)
 
 
 def cast(tables: CountTables, latest: np.ndarray) -> list[sparse.csr_array]:
@@ -58,13 +70,12 @@ def cast(tables: CountTables, latest: np.ndarray) -> list[sparse.csr_array]:
 
     The last item votes for what follows its neighbours, and for what follows its followers.
     """
-    config, voters = tables.config, latest[:, :_VOTERS]
+    config = tables.config
 
     def strongest(vote: sparse.csr_array) -> sparse.csr_array:
         return largest(vote, config.candidates, rough=True)
 
-    weights = config.fading ** np.arange(_VOTERS) * (voters != NO_ITEM)
-    cart = from_padded(voters, weights / weights.sum(axis=1, keepdims=True), tables.size)
+    cart = _faded(latest[:, :_VOTERS], config.fading, tables.size)
     votes = [strongest(cart @ tables.neighbours)]
     for _ in range(_FURTHER_STEPS):
         votes.append(strongest(leading(votes[-1], config.reach) @ tables.closest))
@@ -72,6 +83,30 @@ def cast(tables: CountTables, latest: np.ndarray) -> list[sparse.csr_array]:
     for step in (tables.closest, tables.followers):
         votes.append(strongest(step[last] @ tables.followers)[same])
     return votes
+
+
+def _faded(items: np.ndarray, fading: float, size: int) -> sparse.csr_array:
+    weights = fading ** np.arange(items.shape[1]) * (items != NO_ITEM)
+    return from_padded(items, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1), size)
+
+
+def _described(
+    tables: CountTables, latest: np.ndarray, neighbours: sparse.csr_array
+) -> tuple[list[sparse.csr_array], list[sparse.csr_array]]:
+    """The texts of the cart, of its last two items and of its likeliest neighbours, and two votes.
+
+    The cart votes for its lookalikes. They vote for their neighbours, in place of an item that has
+    none of its own.
+    """
+    if (likeness := tables.likeness) is None:
+        return [], []
+    parts = latest[:, :_SUMMED], latest[:, :1], latest[:, 1:2]
+    carts = [_faded(part, _TEXT_FADING, tables.size) for part in parts]
+    texts = list(map(likeness.text_of, [*carts, normalised(leading(neighbours, _STAND_INS))]))
+    most = tables.config.candidates
+    alike = normalised(likeness.lookalikes(texts[0], min(_LOOKALIKES, most)))
+    theirs = normalised(leading(alike, _STAND_INS)) @ tables.closest
+    return texts, [alike, largest(theirs, most, rough=True)]
 
 
 def _candidates(tables: CountTables, sure: np.ndarray, votes: list[sparse.csr_array]) -> np.ndarray:
@@ -83,14 +118,14 @@ def _candidates(tables: CountTables, sure: np.ndarray, votes: list[sparse.csr_ar
     popular = np.tile(tables.by_popularity[:most], (len(sure), 1))
     total = from_padded(sure, np.full(sure.shape, 10.0), tables.size)
     total += from_padded(popular, _POPULAR_WEIGHT * tables.popularity[popular], tables.size)
-    for vote, weight in zip(votes, _VOTE_WEIGHTS, strict=True):
+    for vote, weight in zip(votes, _VOTE_WEIGHTS, strict=False):
         total += weight * vote
     return padded(largest(total, most, rough=True), most)[0]
 
 
 def describe(tables: CountTables, shortlist: Shortlist) -> MixerInputs:
     """A candidate's features do not depend on which others are listed."""
-    latest, votes, items = shortlist
+    latest, votes, items, texts = shortlist
     cast = (values_at(items, *padded(v, tables.config.candidates), tables.size) for v in votes)
     features = [
         *_popularity(tables, items),
@@ -99,6 +134,9 @@ def describe(tables: CountTables, shortlist: Shortlist) -> MixerInputs:
         *_triples(tables, latest, items),
         *(_share(10 * vote) for vote in cast),
     ]
+    if tables.likeness:
+        cosines = tables.likeness.cosines(texts, items)
+        features += [*2 * cosines, *2 * np.sqrt(cosines[:4]), tables.tally.items[items] == 0]
     prior = np.where(items == NO_ITEM, ABSENT, _EVEN_PRIOR)
     has_others = tables.size > tables.config.candidates
     return MixerInputs(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pyarrow as pa
 
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.monitor import Monitor, Stage, prefixed, within
@@ -20,6 +21,7 @@ from recsys_jax.nextitem.carts import Carts, Ranking
 from recsys_jax.nextitem.models import shortlists
 from recsys_jax.nextitem.models.counts import evidence, mixer
 from recsys_jax.nextitem.models.counts.evidence import Shortlist, by_last_item
+from recsys_jax.nextitem.models.counts.likeness import Likeness
 from recsys_jax.nextitem.models.counts.tables import CountsConfig, CountTables
 from recsys_jax.nextitem.models.counts.tally import Tally
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM
@@ -46,6 +48,9 @@ class CountsScorer:
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.tables.arrays() | prefixed("mixer/", jax.device_get(self.weights))
+
+    def with_products(self, products: pa.Table) -> "CountsScorer":
+        return dataclasses.replace(self, tables=self.tables.with_products(products))
 
     def _rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
         shortlist = Shortlist.of(self.tables, carts)
@@ -85,18 +90,21 @@ class Counter(NamedTuple):
     times: np.ndarray | None
     catalogue_size: int
     older: Tally | None
+    likeness: Likeness | None
 
     @classmethod
     def of(cls, inputs: FitInputs) -> "Counter":
         older = Tally.of_aggregate(inputs.aggregate) if inputs.aggregate else None
         config = inputs.config or CountsConfig()
-        return cls(config, inputs.sessions, inputs.times, inputs.catalogue_size, older)
+        likeness = Likeness.of(inputs.products) if inputs.products else None
+        return cls(config, inputs.sessions, inputs.times, inputs.catalogue_size, older, likeness)
 
     def tables(self, without: np.ndarray | None = None) -> CountTables:
         kept = np.delete(np.arange(len(self.sessions)), [] if without is None else without)
         sessions, times = self.sessions.take(kept), None if self.times is None else self.times[kept]
         tally = Tally.of(sessions, self.catalogue_size, self.config.window, times)
-        return CountTables.of(self.config, tally + self.older if self.older else tally, sessions)
+        tally = tally + self.older if self.older else tally
+        return CountTables.of(self.config, tally, sessions, self.likeness)
 
 
 def _examples(
@@ -162,5 +170,12 @@ def demand(size: Size, settings: ModelSettings, loss: str) -> Demand:
 
 
 COUNTS = Model(
-    "counts", fit, demand, restore, CountsConfig(), learns_from_aggregate=True, on_host=True
+    "counts",
+    fit,
+    demand,
+    restore,
+    CountsConfig(),
+    learns_from_aggregate=True,
+    uses_products=True,
+    on_host=True,
 )

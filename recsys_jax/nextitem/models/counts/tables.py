@@ -3,18 +3,31 @@
 Shapes: V items.
 """
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from recsys_jax.datasets.sessions import Sessions, ranges
 from recsys_jax.monitor import prefixed, within
 from recsys_jax.nextitem.models import sparse_rows
-from recsys_jax.nextitem.models.counts.tally import AHEAD, BEHIND, FEW_ITEMS, NEXT, Tally, places_of
-from recsys_jax.nextitem.models.sparse_rows import NO_ITEM, sparse_from_arrays, sparse_to_arrays
+from recsys_jax.nextitem.models.counts.likeness import Likeness
+from recsys_jax.nextitem.models.counts.tally import (
+    AHEAD,
+    BEHIND,
+    FEW_ITEMS,
+    NEXT,
+    Tally,
+    narrow,
+    packed_keys,
+    places_of,
+    unpacked_keys,
+)
+from recsys_jax.nextitem.models.sparse_rows import NO_ITEM, sparse_from_arrays
 from recsys_jax.options import Options, option, settings_of
 
 _POPULARITY_POWER = 0.3  # A popular item is near everything, so its nearness is discounted.
@@ -49,10 +62,32 @@ class CountTables:
     followers: sparse.csr_array  # [V, V]: what comes soon after
     triple_keys: np.ndarray
     triples: np.ndarray
+    likeness: Likeness | None = None
 
     @classmethod
-    def of(cls, config: CountsConfig, tally: Tally, sessions: Sessions) -> "CountTables":
+    def of(
+        cls,
+        config: CountsConfig,
+        tally: Tally,
+        sessions: Sessions,
+        likeness: Likeness | None = None,
+    ) -> "CountTables":
         """`sessions` give the triples. The tally may have counted others too."""
+        first = ranges(sessions.offsets[:-1], np.maximum(sessions.lengths - 2, 0))
+        runs = (sessions.items[first + step] for step in range(3))
+        keys, triples = np.unique(_triple_keys(*runs, size=len(tally.items)), return_counts=True)
+        return cls._with_neighbours(config, tally, keys, triples, likeness)
+
+    @classmethod
+    def _with_neighbours(
+        cls,
+        config: CountsConfig,
+        tally: Tally,
+        triple_keys: np.ndarray,
+        triples: np.ndarray,
+        likeness: Likeness | None,
+    ) -> "CountTables":
+        """Saved models are opened through this too, so a change here changes their answers."""
         size, pairs = len(tally.items), tally.pairs
         a, b = np.divmod(tally.pair_keys, size)
 
@@ -65,32 +100,56 @@ class CountTables:
         discount = np.maximum(tally.items, 1) ** -_POPULARITY_POWER
         neighbours = strongest((pairs[AHEAD] + pairs[BEHIND]) * discount[b], config.neighbours)
         followers = strongest(2 * pairs[NEXT] + pairs[AHEAD], config.reach)
-        first = ranges(sessions.offsets[:-1], np.maximum(sessions.lengths - 2, 0))
-        runs = (sessions.items[first + step] for step in range(3))
-        keys, triples = np.unique(_triple_keys(*runs, size=size), return_counts=True)
-        return cls(config, tally, neighbours, followers, keys, triples.astype(np.float32))
+        triples = triples.astype(np.float32)
+        return cls(config, tally, neighbours, followers, triple_keys, triples, likeness)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "CountTables":
-        return cls(
-            CountsConfig(**{name: v.item() for name, v in within("config/", arrays).items()}),
-            Tally(**within("tally/", arrays)),
-            sparse_from_arrays("neighbours", arrays),
-            sparse_from_arrays("followers", arrays),
-            arrays["triple_keys"],
+        config = CountsConfig(**{name: v.item() for name, v in within("config/", arrays).items()})
+        if "triple_keys" in arrays:  # Up to version 2 of saved models, nothing was packed.
+            near = (sparse_from_arrays(name, arrays) for name in ("neighbours", "followers"))
+            tally = Tally(**within("tally/", arrays))
+            return cls(
+                config, tally, next(near), next(near), arrays["triple_keys"], arrays["triples"]
+            )
+        described = within("likeness/", arrays)
+        return cls._with_neighbours(
+            config,
+            Tally.unpacked(within("tally/", arrays)),
+            unpacked_keys(within("triple_keys/", arrays)),
             arrays["triples"],
+            Likeness.from_arrays(described) if described else None,
         )
 
     def arrays(self) -> dict[str, np.ndarray]:
         config = {name: np.array(value) for name, value in settings_of(self.config).items()}
         return {
             **prefixed("config/", config),
-            **prefixed("tally/", vars(self.tally)),
-            **sparse_to_arrays("neighbours", self.neighbours),
-            **sparse_to_arrays("followers", self.followers),
-            "triple_keys": self.triple_keys,
-            "triples": self.triples,
+            **prefixed("tally/", self.tally.packed()),
+            **prefixed("triple_keys/", packed_keys(self.triple_keys)),
+            "triples": narrow(self.triples),
+            **prefixed("likeness/", self.likeness.arrays() if self.likeness else {}),
         }
+
+    def with_products(self, products: pa.Table) -> "CountTables":
+        """As `Likeness.updated`. The further items have no counts."""
+        likeness, size, old = (
+            self.likeness and self.likeness.updated(products),
+            len(products),
+            self.size,
+        )
+        if size == old:
+            same = copy.copy(self)  # It keeps what is cached.
+            vars(same)["likeness"] = likeness
+            return same
+        runs = np.unravel_index(self.triple_keys, (old + 1,) * 3)
+        keys = _triple_keys(*(items - 1 for items in runs), size=size)
+        near = self.neighbours.copy(), self.followers.copy()
+        for table in near:
+            table.resize(size, size)
+        return CountTables(
+            self.config, self.tally.widened(size), *near, keys, self.triples, likeness
+        )
 
     @property
     def size(self) -> int:
