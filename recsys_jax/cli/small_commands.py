@@ -12,7 +12,7 @@ from recsys_jax import devices, files
 from recsys_jax.benchmarks.block import BenchmarkConfig, benchmark
 from recsys_jax.cli.command import Command
 from recsys_jax.datasets import SIMULATED_MARK, public_sets
-from recsys_jax.datasets.simulated_shop import simulate_export
+from recsys_jax.datasets.simulated_shop import simulate_export, simulate_products
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.options import Options, option
@@ -68,6 +68,7 @@ _ENDINGS = (".csv", ".csv.gz", ".parquet")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SimulateOptions(Options):
     out: str | None = option(None, "The file to write: .csv, .csv.gz or .parquet.")
+    products: str | None = option(None, "Also write the shop's product list, to this file.")
     days: int = option(365, "Days of orders, from 1 January 2023.", at_least=1, at_most=1095)
     orders_a_day: int = option(60, "Orders a day, on average.", at_least=1, at_most=1000)
     items: int = option(300, "Products. Some go on sale later.", at_least=10, at_most=10_000)
@@ -89,11 +90,19 @@ def _simulate(options: SimulateOptions) -> None:
         raise InputError("Name the file with --out. It must end in .csv, .csv.gz or .parquet.")
     path = files.user_path(options.out)
     table = simulate_export(options.days, options.orders_a_day, options.items, options.seed)
-    content = _encoded(table, options.out.lower())
-    Guard(overwrite=options.overwrite).check(path, lambda own: own.read_bytes() == content)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with files.atomic_write(path) as stream:
-        stream.write(content)
+    contents = {path: _encoded(table, options.out.lower())}
+    if options.products is not None:
+        second = files.user_path(options.products)
+        if not second.name.lower().endswith(_ENDINGS) or second.resolve() == path.resolve():
+            raise InputError("--products needs a file of its own: .csv, .csv.gz or .parquet.")
+        products = simulate_products(options.days, options.items, options.seed)
+        contents[second] = _encoded(products, second.name.lower())
+    for file in contents:
+        Guard(overwrite=options.overwrite).check(file, lambda f: f.read_bytes() == contents[f])
+    for file, content in contents.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with files.atomic_write(file) as stream:
+            stream.write(content)
     orders, customers, items = (len(table[n].unique()) for n in ("order_id", "customer_id", "sku"))
     first, last = (table["order_date"][row].as_py().date() for row in (0, -1))
     print(
@@ -102,6 +111,8 @@ def _simulate(options: SimulateOptions) -> None:
         f"Its {len(table):,} rows are in {path}. The column {SIMULATED_MARK} marks them, so "
         "reports on them say that they are simulated."
     )
+    if options.products is not None:
+        print(f"The product list is in {second}.")
 
 
 SIMULATE = Command(

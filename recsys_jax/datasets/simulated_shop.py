@@ -15,6 +15,7 @@ from recsys_jax.seeds import generator
 _FIRST_DAY = "2023-01-01"
 _PARTNERS, _FOLLOWS_A_PARTNER, _LONGEST_ORDER = 3, 0.7, 6
 _PATTERNS = "Fern Harbour Meadow Slate Poppy Birch Coral Dune Ember Frost Heather Indigo"
+_CATEGORIES = ("Tea", "Dining", "Bedroom", "Bathroom", "Study")
 _ROOMS = (
     "teapot, mug, teacup, saucer, milk jug, sugar bowl, tray, caddy, tea cosy, cake stand",
     "plate, bowl, platter, napkin, tablecloth, tumbler, carafe, coaster, placemat, ladle",
@@ -62,9 +63,27 @@ def simulate_export(days: int, orders_a_day: int, items: int, seed: int) -> pa.T
     )
 
 
+def simulate_products(days: int, items: int, seed: int) -> pa.Table:
+    """The product list that goes with `simulate_export`."""
+    launch = _launches(generator("shop", seed), days, items) + day_of_iso(_FIRST_DAY)
+    return pa.table(
+        {
+            "sku": _ids("P{:03}", np.arange(items)),
+            "product_name": list(map(_name, range(items))),
+            "category": pa.array(_CATEGORIES).take(np.arange(items) // _RANGE % len(_ROOMS)),
+            "launch_date": launch.astype("datetime64[D]"),
+            SIMULATED_MARK: pa.repeat("yes", items),
+        }
+    )
+
+
+def _launches(rng: np.random.Generator, days: int, items: int) -> np.ndarray:
+    return np.where(rng.random(items) < 0.7, 0, rng.integers(days, size=items))
+
+
 def _draw(days: int, orders_a_day: int, items: int, seed: int, range_size: int) -> _Lines:
     rng, count = generator("shop", seed), days * orders_a_day
-    launch = np.where(rng.random(items) < 0.7, 0, rng.integers(days, size=items))
+    launch = _launches(rng, days, items)
     appeal = 1 / (10 + rng.permutation(items))
     range_start = (np.arange(items) // range_size * range_size)[:, None]
     range_items = np.minimum(range_size, items - range_start)

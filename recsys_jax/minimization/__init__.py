@@ -13,13 +13,17 @@ from typing import Any
 import pyarrow as pa
 
 from recsys_jax import files
+from recsys_jax.datasets.products import coverage
 from recsys_jax.datasets.session_data import SessionData
+from recsys_jax.datasets.vocabulary import Vocabulary
 from recsys_jax.errors import InputError
 from recsys_jax.guard import Guard
 from recsys_jax.minimization import applying, folder, order_rows, policy, receipt
+from recsys_jax.minimization.applying import Applied
+from recsys_jax.minimization.order_rows import Export, OrderRows
 from recsys_jax.minimization.policy import Conditions, MinimizeConfig
 from recsys_jax.minimization.state import FolderState
-from recsys_jax.readers import kept_folder
+from recsys_jax.readers import kept_folder, product_list
 from recsys_jax.readers.kept_folder import KeptFolder
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.readers.sources import files_in
@@ -71,7 +75,8 @@ def minimize(
     if path and previous:
         in_place = path.exists() and path.samefile(previous)
     if path:
-        inputs = [source, config.forget, config.unforget, None if in_place else previous]
+        inputs = [source, config.forget, config.unforget, config.products]
+        inputs += [] if in_place else [previous]
         folder.spare_inputs(path, Guard.of(inputs, overwrite))
     with files.locked(path) if path else contextlib.nullcontext():
         there = folder.result_in(path) if path else None
@@ -96,13 +101,14 @@ def minimize(
             applying.apply(config, conditions, export, last, state),
             _checksums(source),
         )
-        summary = receipt.receipt_of(applied, conditions, checksums, last)
+        products, covered = _products(config, export, applied, last)
+        summary = receipt.receipt_of(applied, conditions, checksums, last, covered)
         if there and there is not last:
             folder.refuse_loss(there, applied, overwrite)
         if path and export and not (last or there or config.anew):
             folder.refuse_to_start_beside(path, export, applied, checksums)
         if path:
-            folder.write(applied, summary, path)
+            folder.write(applied, products, summary, path)
     for text in [
         *summary["warnings"],
         *(one.unmatched_ids() for one in applied.forgotten.unmatched),
@@ -110,6 +116,22 @@ def minimize(
         print(f"Warning: {text}", file=sys.stderr)
     shown = receipt.present(summary, written=path is not None)
     return Result(pa.Table.from_pylist(receipt.fates(summary)), summary, shown, folder=path)
+
+
+def _products(
+    config: MinimizeConfig, export: Export | None, applied: Applied, last: KeptFolder | None
+) -> tuple[pa.Table | None, str | None]:
+    """The list, and what it covers: of the export's items, or else of those that are kept."""
+    table = last and last.parquet(kept_folder.PRODUCTS)
+    if product_list.is_declined(config.products) or (config.products is None and not table):
+        return None, None
+    kept = export.orders if export else OrderRows.as_kept(applied.kept, applied.reading, "kept")
+    sold = Vocabulary(kept.ids["item"])
+    if config.products is not None:
+        table = product_list.read_products(
+            config.products, ReadOptions(**applied.state.reading), sold
+        )
+    return table, coverage(table, sold)[1]
 
 
 def _one_source(data: Any) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
@@ -46,13 +47,15 @@ def result_in(out: Path) -> KeptFolder | None:
     return found
 
 
-def write(applied: Applied, receipt: dict[str, Any], out: Path) -> None:
+def write(applied: Applied, products: pa.Table | None, receipt: dict[str, Any], out: Path) -> None:
     """Into a locked folder. The receipt gains the files' checksums, and alone is not private."""
     tables = {
         kept_folder.KEPT_PARQUET if applied.is_parquet else kept_folder.KEPT_CSV: applied.kept
     }
     if applied.counts:
         tables |= {AGGREGATE: applied.counts.total, kept_folder.OVERLAP: applied.counts.overlap}
+    if products:
+        tables[kept_folder.PRODUCTS] = products
     with files.replacing(out, [out / name for name in FILES if (out / name).exists()]) as staged:
         for name, table in tables.items():
             with files.atomic_write(staged / name, private=True) as stream:

@@ -16,7 +16,7 @@ from recsys_jax.datasets.session_data import spelt_alike
 from recsys_jax.errors import InputError, listed
 from recsys_jax.minimization.state import FolderState, keyed_hashes
 from recsys_jax.options import Options, changed_in, given_in, option
-from recsys_jax.readers import columns
+from recsys_jax.readers import columns, product_list
 from recsys_jax.readers.conditions import HIDDEN, Condition
 from recsys_jax.readers.kept_folder import KeptFolder
 from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
@@ -54,6 +54,10 @@ class MinimizeConfig(Options):
     market: tuple[str, ...] = option(
         (), "The markets to keep, or all. The rows of others are dropped and counted."
     )
+    products: Any = option(  # noqa: RUF009
+        None,
+        f"{product_list.HELP} The folder keeps it for `train`, until you give another or none.",
+    )
     undated: str = option(
         "keep",
         "Keep rows without a date for --keep_days from the run that first sees them, or drop them.",
@@ -73,10 +77,10 @@ class MinimizeConfig(Options):
     anew: bool = option(False, "Start a new folder, although one of the same shop is beside it.")
 
     def __post_init__(self) -> None:
-        for name in ("as_of", "forget", "unforget", "previous"):
+        for name in ("as_of", "forget", "unforget", "previous", "products"):
             if isinstance(value := getattr(self, name), os.PathLike | datetime.date):
                 object.__setattr__(self, name, str(value))
-            if value == "":  # As an unset variable of a shell gives.
+            if isinstance(value, str) and not value:  # As an unset variable of a shell gives.
                 raise InputError(f"--{name} is empty. Give it a value, or leave it out.")
         super().__post_init__()
         if self.as_of is not None:

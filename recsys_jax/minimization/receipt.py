@@ -22,7 +22,11 @@ _KEPT_ROWS = (
 
 
 def receipt_of(
-    applied: Applied, conditions: Conditions, export: Mapping[str, str], last: KeptFolder | None
+    applied: Applied,
+    conditions: Conditions,
+    export: Mapping[str, str],
+    last: KeptFolder | None,
+    product_list: str | None,
 ) -> dict[str, Any]:
     """The list of --forget has no checksum here: that of a short list would give its ids away."""
     config, kept = applied.config, applied.kept
@@ -35,6 +39,7 @@ def receipt_of(
         "policy": {name: getattr(config, name) for name in CARRIED}
         | {"market": list(config.market), "forget": config.forget is not None, "keep": list(keep)},
         **applied.figures,
+        "product_list": product_list,
         "warnings": _warnings(applied),
         "limits": [_KEPT_ROWS, *(aggregate.LIMITS if applied.counts else ())],
         "checksums": {
@@ -97,6 +102,8 @@ def present(receipt: Mapping[str, Any], written: bool) -> Presentation:
         )
     if people := receipt["forgotten_customers"]:
         answer.append(f"The list of the forgotten has {counted(people, 'customer')}.")
+    if covered := receipt["product_list"]:
+        answer.append(covered)
     if not written:
         answer.append("Nothing was written, since no folder was named.")
     table = [{"what became of them": one["fate"], "rows": one["rows"]} for one in fates(receipt)]

@@ -31,7 +31,8 @@ FORMAT_VERSION = 2
 RECEIPT, STATE = "receipt.json", "state.json"
 AGGREGATE, OVERLAP = "aggregate.parquet", "overlap.parquet"
 KEPT_CSV, KEPT_PARQUET = "kept.csv", "kept.parquet"
-FILES = (RECEIPT, STATE, AGGREGATE, OVERLAP, KEPT_CSV, KEPT_PARQUET)
+PRODUCTS = "product_list.parquet"
+FILES = (RECEIPT, STATE, AGGREGATE, OVERLAP, KEPT_CSV, KEPT_PARQUET, PRODUCTS)
 AGGREGATE_UNUSED = (
     "Only the folder's kept orders are read here. `train` and `evaluate` use its aggregate too."
 )
@@ -187,5 +188,6 @@ def _reading(receipt: Mapping[str, Any]) -> Reading:
 
 def _written(receipt: Mapping[str, Any]) -> list[str]:
     names = [KEPT_PARQUET if KEPT_PARQUET in receipt["checksums"]["written"] else KEPT_CSV]
+    names += [PRODUCTS] * (PRODUCTS in receipt["checksums"]["written"])
     folds, later = receipt["policy"]["aggregate"], receipt["format_version"] > 1
     return names + [AGGREGATE] * folds + [STATE] * later + [OVERLAP] * (folds and later)

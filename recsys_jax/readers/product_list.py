@@ -21,7 +21,7 @@ from recsys_jax.readers.cells import as_ids, as_text, flags, without_placeholder
 from recsys_jax.readers.formats import open_table, recognise
 from recsys_jax.readers.formats.arrow import memory_table
 from recsys_jax.readers.formats.table import RawTable, counted_from
-from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
 from recsys_jax.readers.rows import Rows
 from recsys_jax.readers.sources import data_files
 from recsys_jax.readers.times import TimeColumn
@@ -82,6 +82,10 @@ def read_products(source: Any, options: ReadOptions, sold: Vocabulary) -> pa.Tab
     if dates and (days := _days(headers[dates[0]], cells[dates[0]], options, label)) is not None:
         found[LAUNCH] = days
     return _once_each(pa.table(found))
+
+
+def is_declined(source: Any) -> bool:
+    return isinstance(source, str) and source.lower() == NO_COLUMN
 
 
 def names_in(products: pa.Table) -> pa.Array | None:
