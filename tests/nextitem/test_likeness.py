@@ -17,7 +17,7 @@ from recsys_jax.nextitem.models.counts.tables import CountsConfig, CountTables
 from recsys_jax.nextitem.models.counts.tally import FRESH, Tally
 from recsys_jax.nextitem.models.sparse_rows import padded
 
-FAMILIES = "fern harbour meadow slate poppy birch coral dune".split()
+FAMILIES = ["fern", "harbour", "meadow", "slate", "poppy", "birch", "coral", "dune"]
 NAMES = [f"{FAMILIES[item % 8]} {item // 8}" for item in range(ITEMS)]
 
 
