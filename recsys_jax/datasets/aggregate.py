@@ -289,6 +289,10 @@ def _tidied(
 def _with_turned(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct pairs in both their orders, each key's place, and each pair's other order's."""
     given, places = np.unique(keys, return_inverse=True)
-    distinct = np.union1d(given, given % size * size + given // size)
-    turned = np.searchsorted(distinct, distinct % size * size + distinct // size)
-    return distinct, np.searchsorted(distinct, given)[places], turned
+    distinct, both = np.unique(
+        np.append(given, given % size * size + given // size), return_inverse=True
+    )
+    forward, backward = np.split(both, 2)
+    turned = np.empty(len(distinct), np.intp)
+    turned[forward], turned[backward] = backward, forward
+    return distinct, forward[places], turned
