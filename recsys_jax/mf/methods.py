@@ -125,7 +125,7 @@ def next_rates(
     """[F, L], from the training errors so far, [E, F, L]. A lane that has stopped gets zero."""
     rates, record = np.zeros(errors.shape[1:]), functools.partial(TrainingRecord, folds)
     for fold in range(folds.count):
-        for at in np.flatnonzero(live):
+        for at in np.flatnonzero(live).tolist():
             rates[fold, at] = method.schedule(record(fold, lanes[at], errors[:, fold, at]))
     with np.errstate(over="ignore"):  # A rate beyond float32 diverges, as it should.
         return rates.astype(np.float32)

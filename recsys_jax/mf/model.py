@@ -113,16 +113,14 @@ def init(
 
 def started(factors: Factors, rule: Rule) -> Factors:
     """The same weights, with the rule's first state."""
-    users, items, user_biases, item_biases = (
-        None if weight is None else _fresh(rule, weight) for weight in factors[:4]
-    )
+    users, items, user_biases, item_biases = jax.tree.map(lambda w: _fresh(rule, w), factors[:4])
     return joined(Side(users, user_biases), Side(items, item_biases))
 
 
 def sides(factors: Factors, rule: Rule) -> tuple[Side, Side]:
     first = jax.eval_shape(rule.init, 0.0)
     states = factors.state or (first if not jax.tree.leaves(first) else (),) * 4
-    if jax.tree.structure(states[0]) != jax.tree.structure(first):
+    if not _alike(states[0], first):
         raise ValueError("These factors were made for another rule. Give `init` the same `rule`.")
     users, items, user_biases, item_biases = (
         None if weight is None else WeightState(weight, state)
@@ -211,7 +209,7 @@ def _learned(rule: Rule, state: Any, step: Step) -> WeightState:
     """The gradient is that of (error^2 + penalty * weight^2) / 2."""
     gradient = -(step.error * step.partner - step.penalty * step.weight)
     answer = _weight_by_weight(rule, rule.update, gradient, state, step)
-    if jax.tree.structure(answer) != jax.tree.structure((gradient, state)) or any(
+    if not _alike(answer, (gradient, state)) or any(
         jnp.shape(leaf) != gradient.shape for leaf in jax.tree.leaves(answer)
     ):
         raise ValueError(
@@ -247,6 +245,10 @@ def add_up(terms: Any) -> jax.Array:
 def _over_factors(term: Callable, *rows: Any) -> jax.Array:
     factors = range(jax.tree.leaves(rows)[0].shape[0])
     return add_up(term(*jax.tree.map(lambda a, k=k: a[k], rows)) for k in factors)
+
+
+def _alike(*trees: Any) -> bool:
+    return len({jax.tree.structure(tree) for tree in trees}) == 1
 
 
 def _one(rule: Rule, bias: WeightState) -> WeightState:

@@ -107,7 +107,7 @@ def fit(graded: Triples, held_out: np.ndarray, users: int, items: int, seed: int
     wanted = Histories.of(*graded.take(held_out & (graded.values == LIKED)), users)
     most = np.clip(_SCORES_TO_TUNE_ON // items, _FEWEST_USERS, _MOST_USERS)
     chosen = generator("ranking", seed).permutation(np.flatnonzero(wanted.lengths))[:most]
-    mix, recalls, tuned_counts = None, np.zeros((2, 0)), np.zeros(2, int)
+    mix, recalls, tuned_counts = np.zeros(0), np.zeros((2, 0)), np.zeros(2, int)
     if len(chosen):
         # The held-out ratings stay in place with no weight, so both fits share one program.
         training = graded._replace(values=np.where(held_out, UNSEEN, graded.values))

@@ -61,6 +61,7 @@ class RatingModel:
         config, arrays = saved.config, saved.arrays
         ranker, rated = within("ranker/", arrays), arrays["rated_items"]
         grades = arrays.get("rated_grades", np.full(len(rated), lists.RATED, np.int8))
+        weights: dict[str, Any] = {name: arrays[name] for name in _WEIGHTS if name in arrays}
         return cls(
             users=saved.vocabularies["users"],
             items=saved.vocabularies["items"],
@@ -68,7 +69,7 @@ class RatingModel:
             rated=Histories(arrays["rated_starts"], rated, grades),
             ranker=Ranker(**ranker) if ranker else None,
             **{name: config[name] for name in _FIGURES if name in config},
-            **{name: arrays[name] for name in _WEIGHTS if name in arrays},
+            **weights,
         )
 
     def save(self, folder: str | os.PathLike, overwrite: bool = False) -> None:

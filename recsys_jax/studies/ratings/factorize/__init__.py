@@ -100,7 +100,7 @@ def _ratings(
 
     def model_of(outcome: Outcome) -> RatingModel:
         """That of the baselines has factors of zero."""
-        weights = {
+        weights: dict[str, Any] = {
             name: outcome[name] for name in ("user_biases", "item_biases") if name in outcome
         }
         for side, rows in (("user", bare.users), ("item", bare.items)):

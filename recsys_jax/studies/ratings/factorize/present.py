@@ -28,7 +28,7 @@ def present(
     else:
         answer = "The data has no ratings, or only equal ones, so the model only ranks."
         shown = Presentation("A model that ranks", [answer], [summary["data"]], [])
-    scored = {"the tenth": summary.get("ranking"), "test": test}
+    scored: dict[str, Any] = {"the tenth": summary.get("ranking"), "test": test}
     scored = {name: found for name, found in scored.items() if found and found["recall_users"]}
     rows = [
         {
