@@ -290,10 +290,11 @@ def _mark_duplicates(events: Events) -> None:
         groups = combined([np.unique(mark, return_inverse=True)[1] for mark in marks])
     roles = events.roles(("item", "market", "position", "customer", REFUND, SCOPE))
     keys = [arrays[role] for role in roles]
-    if "time" in arrays:  # A date counts to the minute, since a spreadsheet drops the seconds.
-        keys.append(
-            np.where(arrays["time"] > 1e8, np.floor(arrays["time"] / 60) * 60, arrays["time"])
-        )
+    if (times := arrays.get("time")) is not None:
+        # A spreadsheet drops the seconds, so beside a part that has none they cannot count.
+        with_seconds, rows = np.bincount(parts, times % 60 > 0), np.bincount(parts)
+        coarse = np.any((with_seconds == 0) & (rows >= 10))
+        keys.append(np.floor(times / 60) if coarse else times)
     original = repairs.originals(groups, parts, keys)
     if (found := original != np.arange(len(original))).any():
         for role in events.roles(FAILS):  # An order's status may have changed in between.
