@@ -99,7 +99,10 @@ def test_a_second_writer_is_refused_and_a_scratch_folder_in_use_stays(tmp_path, 
 
 
 def test_a_killed_write_of_one_file_is_cleared_by_the_next(tmp_path):
-    assert ended_at(1, signal.SIGKILL, files.write_text, tmp_path / "a", "rows", True)
+    before_the_rename = 2  # Opening the file counts as two steps.
+    assert ended_at(
+        before_the_rename, signal.SIGKILL, files.write_text, tmp_path / "a", "rows", True
+    )
     (left,) = tmp_path.iterdir()
     assert stat.S_IMODE(left.stat().st_mode) == 0o600
     files.write_text(tmp_path / "a", "rows")

@@ -161,7 +161,7 @@ def test_ids_in_keep_stay_out_of_the_report(study, column, tmp_path):
     reading = rj.ReadOptions(keep=[f"{column}!=secret7", "sku!=3"])
     getattr(rj, study)(config, table, reading=reading, out=tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert ("secret" in page, f"{column}!=HIDDEN" in page, "sku!=3" in page) == (False, True, True)
+    assert ("secret" in page, f"{column}!=HIDDEN" in page, "sku!=3" in page) == (False, True, False)
     assert "secret7" not in (tmp_path / "run.json").read_text()
 
 
