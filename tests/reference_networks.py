@@ -33,22 +33,23 @@ def gru_scores(params, cart):
 
 
 def sasrec_scores(params, cart):
-    """Kang and McAuley's equations, with a last normalisation."""
+    """Kang and McAuley's equations, with their code's scale, biases and last normalisation."""
 
     def norm(x, p):
-        return (x - x.mean()) / np.sqrt(x.var() + 1e-6) * p["scale"] + p["bias"]
+        return (x - x.mean()) / np.sqrt(x.var() + 1e-6 * len(x)) * p["scale"] + p["bias"]
 
     def dense(x, p):
         return x @ p["kernel"] + p["bias"]
 
     table = np.asarray(params["embedding"], float)
-    rows = [table[item] + np.asarray(params["positions"])[t] for t, item in enumerate(cart)]
+    rows = list(
+        table[cart] * np.sqrt(table.shape[1]) + np.asarray(params["positions"])[: len(cart)]
+    )
     for p in (params[name] for name in sorted(params) if name.startswith("layers")):
-        w_q, w_k, w_v = np.split(np.asarray(p["attention"]["kernel"]), 3, axis=1)
         seen = np.array([norm(row, p["LayerNorm_0"]) for row in rows], float)
+        queries, keys, values = np.split(np.asarray(dense(seen, p["attention"]), float), 3, axis=1)
         for t, row in enumerate(rows):
-            weights = softmax(seen[: t + 1] @ w_k @ (seen[t] @ w_q) / np.sqrt(len(row)))
-            row = row + weights @ seen[: t + 1] @ w_v
+            row = row + softmax(keys[: t + 1] @ queries[t] / np.sqrt(len(row))) @ values[: t + 1]
             inner = np.maximum(0, dense(norm(row, p["LayerNorm_1"]), p["inner"]))
             rows[t] = np.asarray(row + dense(inner, p["outer"]), float)
     return np.array([table @ np.asarray(norm(row, params["norm"])) for row in rows])

@@ -1,4 +1,8 @@
-"""SASRec: Kang and McAuley, Self-Attentive Sequential Recommendation (2018), section III."""
+"""SASRec: Kang and McAuley, Self-Attentive Sequential Recommendation (2018).
+
+It follows the authors' code, except in the inputs of keys, values and residuals. Those are as in
+the paper's section III. docs/models.md has the comparison.
+"""
 
 import functools
 from typing import Any
@@ -15,19 +19,24 @@ _SMALL = nn.initializers.normal(0.02)
 _Dense = functools.partial(nn.Dense, kernel_init=_SMALL)
 
 
+def _norm(width: int) -> nn.LayerNorm:
+    """Its epsilon is scaled with the embeddings, so that saved models without that scale agree."""
+    return nn.LayerNorm(epsilon=1e-6 * width)
+
+
 class _AttentionBlock(nn.Module):
-    """Self-attention, then a feed-forward layer, each as `x + dropout(layer(norm(x)))`."""
+    """Self-attention, then a feed-forward layer, each as `x + layer(norm(x))`."""
 
     rate: float
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         (length, width), drop = x.shape, nn.Dropout(self.rate, deterministic=not train)
-        projected = _Dense(3 * width, use_bias=False, name="attention")(nn.LayerNorm()(x))
+        projected = _Dense(3 * width, name="attention")(_norm(width)(x))
         queries, keys, values = jnp.split(projected, 3, axis=-1)
         weights = nn.softmax(queries @ keys.T / width**0.5, where=jnp.tri(length, dtype=bool))
-        x += drop(weights @ values)
-        inner = nn.relu(_Dense(width, name="inner")(nn.LayerNorm()(x)))
+        x += drop(weights) @ values
+        inner = drop(nn.relu(_Dense(width, name="inner")(_norm(width)(x))))
         return x + drop(_Dense(width, name="outer")(inner))
 
 
@@ -56,7 +65,7 @@ class SasRec(nn.Module):
         self.embedding = self.param("embedding", nn.initializers.normal(0.1), (items, width))
         self.positions = self.param("positions", _SMALL, (self.longest_cart, width))
         self.layers = [_AttentionBlock(self.dropout) for _ in range(self.blocks)]
-        self.norm, self.drop = nn.LayerNorm(), nn.Dropout(self.dropout)
+        self.norm, self.drop = _norm(width), nn.Dropout(self.dropout)
 
     def __call__(self, items: jax.Array, train: bool = False) -> jax.Array:
         """`[T]` to `[T, embedding_size]`."""
@@ -65,8 +74,8 @@ class SasRec(nn.Module):
                 f"This SasRec reads at most {self.longest_cart} items at once, and was given "
                 f"{len(items)}. Cut the session, or set longest_cart={len(items)}."
             )
-        x = jnp.asarray(self.embedding)[items] + self.positions[: len(items)]
-        x = self.drop(x, deterministic=not train)
+        embedded = jnp.asarray(self.embedding)[items] * self.embedding_size**0.5
+        x = self.drop(embedded + self.positions[: len(items)], deterministic=not train)
         for layer in self.layers:
             x = layer(x, train)
         return self.norm(x)

@@ -6,6 +6,7 @@ In the scores items come first, as the products are faster that way.
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -37,6 +38,27 @@ def stored_catalogue_size(arrays: Mapping[str, np.ndarray]) -> int:
     return int(arrays[_CATALOGUE_SIZE]) if _CATALOGUE_SIZE in arrays else len(arrays["output_bias"])
 
 
+def _of_unscaled_sasrec(stored: dict[str, np.ndarray], wanted: Mapping[str, Any]) -> dict:
+    """The weights that make today's `SasRec` compute what one without attention biases did.
+
+    That one did not scale its embeddings either. Each layer normalises what it reads, so it is
+    enough to scale all else that is added to them. The network may be part of a user's own.
+    """
+    changed = {}
+    for name in wanted.keys() - stored.keys():
+        found = re.fullmatch(r"((.*)layers_\d+/)attention/bias", name)
+        if not found:
+            continue
+        scaled = f"{found[2]}positions", f"{found[1]}outer/kernel", f"{found[1]}outer/bias"
+        if {*scaled, attention := f"{found[1]}attention/kernel"} <= stored.keys():
+            width = len(stored[attention])
+            changed |= {one: stored[one] * width**0.5 for one in scaled}
+            changed[attention] = stored[attention].copy()
+            changed[attention][:, 2 * width :] *= width**0.5  # The values.
+            changed[name] = np.zeros_like(stored[attention][0])
+    return changed
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class NetworkScorer:
     checked: CheckedNetwork
@@ -49,6 +71,7 @@ class NetworkScorer:
     ) -> "NetworkScorer":
         wanted = traverse_util.flatten_dict(checked.variables["params"], sep="/")
         stored = {name: arrays[name] for name in arrays.keys() - {_CATALOGUE_SIZE}}
+        stored |= _of_unscaled_sasrec(stored, wanted)
         shapes = [{name: one.shape for name, one in tree.items()} for tree in (wanted, stored)]
         if differing := sorted(dict(shapes[0].items() ^ shapes[1].items())):
             raise InputError(
