@@ -130,6 +130,27 @@ class SessionData:
             customers=None if self.customers is None else self.customers[chosen],
         )
 
+    def with_one_item_orders(self) -> "SessionData":
+        """They follow the other sessions as their like. The vocabulary gains their items."""
+        if not (lone := self.one_item_orders) or not len(lone.sessions):
+            return self
+        ids = pa.concat_arrays(
+            [self.vocabulary.ids, lone.vocabulary.ids.cast(self.vocabulary.ids.type)]
+        )
+        coded = ids.dictionary_encode()
+        items = coded.indices.to_numpy()[len(self.vocabulary) + lone.sessions.items]
+        more = {"market_of": lone.market_of, "times": lone.times, "customers": lone.customers}
+        joined: dict[str, Any] = {
+            name: None if (own := getattr(self, name)) is None else np.concatenate([own, values])
+            for name, values in (more | {"end_times": lone.times}).items()
+        }
+        return dataclasses.replace(
+            self,
+            sessions=Sessions.concatenate([self.sessions, Sessions(items, lone.sessions.offsets)]),
+            vocabulary=Vocabulary(coded.dictionary),
+            **dict.fromkeys(("session_ids", "item_names", "one_item_orders")) | joined,
+        )
+
     def sessions_in(self, market: str) -> np.ndarray:
         return np.flatnonzero(self.market_of == self.markets.index(market))
 

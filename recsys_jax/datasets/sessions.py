@@ -73,6 +73,15 @@ class Sessions:
         lengths = np.minimum(self.lengths, count)
         return Sessions.from_lengths(self.items[ranges(self.offsets[:-1], lengths)], lengths)
 
+    def distinct(self) -> "Sessions":
+        """Each item once, where it first stood. Negative ones, which are unknown, are left out."""
+        session = self.session_of_events()
+        keys = session * (int(self.items.max(initial=0)) + 2) + self.items
+        kept = np.sort(np.unique(keys, return_index=True)[1])
+        kept = kept[self.items[kept] >= 0]
+        lengths = np.bincount(session[kept], minlength=len(self))
+        return Sessions.from_lengths(self.items[kept], lengths)
+
     def without_last(self) -> "Sessions":
         return Sessions.from_lengths(self.items[self.events_with_a_next()], self.lengths - 1)
 

@@ -36,6 +36,18 @@ class Carts:
         stops = sessions.offsets[1:]
         return cls(sessions.items, np.maximum(sessions.offsets[:-1], stops - LONGEST_CART), stops)
 
+    @classmethod
+    def empty(cls, count: int, times: np.ndarray | None, customers: np.ndarray | None) -> "Carts":
+        nowhere = np.zeros(count, int)
+        return cls(np.zeros(0, np.int32), nowhere, nowhere, times, customers)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """One cart for each customer and time, and each cart's place among those."""
+        assert self.times is not None and self.customers is not None
+        ticks = np.unique(self.times, return_inverse=True)[1]
+        keys = self.customers.astype(np.int64) * len(self) + ticks
+        return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
     def __len__(self) -> int:
         return len(self.stops)
 

@@ -1,18 +1,22 @@
 """The one evaluator: the predictions that test sessions ask for, and how a scorer answers them.
 
-Shapes: P predictions, S test sessions, K lengths of a list, V items of the model.
+Shapes: P predictions, S test sessions, K lengths of a list, V items of the model. Each prediction
+has a cart of its own, unless whole orders are asked for: then each order has one, which is empty.
 """
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from recsys_jax.datasets.sessions import Sessions
+from recsys_jax.datasets.session_data import NOBODY
+from recsys_jax.datasets.sessions import Sessions, ranges
 from recsys_jax.datasets.vocabulary import UNKNOWN
 from recsys_jax.monitor import UNMONITORED, Monitor
 from recsys_jax.nextitem import metrics
 from recsys_jax.nextitem.carts import Carts, Ranking
+from recsys_jax.nextitem.past import with_a_past
 from recsys_jax.nextitem.protocol import Scorer
 
 _ENTRIES_AT_ONCE = 200_000
@@ -45,10 +49,32 @@ class Questions(NamedTuple):
         carts = carts.latest(longest_cart) if longest_cart else carts
         return cls(carts, items[asked.stops], session)
 
+    @classmethod
+    def of_orders(
+        cls, orders: Sessions, times: np.ndarray | None, customers: np.ndarray | None
+    ) -> "Questions":
+        carts = Carts.empty(len(orders), times, customers)
+        return cls(carts, orders.items, orders.session_of_events())
+
+    @property
+    def cart_of(self) -> np.ndarray:
+        """[P], ascending."""
+        count = len(self.targets)
+        return np.arange(count) if len(self.carts) == count else self.sessions
+
+    def also_of_strangers(self) -> "Questions":
+        """Each is asked twice in a row, and the second time without its customer."""
+        twice = np.arange(len(self.targets)).repeat(2)
+        carts = self.carts.take(twice)
+        if carts.customers is not None:
+            customers = np.where(np.arange(len(twice)) % 2, NOBODY, carts.customers)
+            carts = dataclasses.replace(carts, customers=customers)
+        return Questions(carts, self.targets[twice], self.sessions[twice])
+
 
 class Evaluation(NamedTuple):
     ranks: np.ndarray  # [P]: the target's place from 1, and inf beyond the longest list
-    lists: np.ndarray  # [P, the largest k]: the recommended items, best first
+    lists: np.ndarray  # [carts, the largest k]: the recommended items, best first
     metrics: list[dict[str, float]]  # [K]
 
 
@@ -60,16 +86,22 @@ def evaluate(
     training_counts: np.ndarray | None = None,
     monitor: Monitor = UNMONITORED,
 ) -> Evaluation:
-    """Ranks all items whose count is not zero. An empty cart gets the most popular in training."""
-    allowed, count, longest = item_counts > 0, len(questions.targets), max(ks)
+    """Ranks all items whose count is not zero. A stranger's empty cart gets the best sellers."""
+    allowed, count, longest = item_counts > 0, len(questions.carts), max(ks)
     popularity = item_counts if training_counts is None else training_counts
     items = int(allowed.sum())
-    ranks = np.empty(count)
+    ranks, targets = (
+        np.empty(len(questions.targets)),
+        np.bincount(questions.cart_of, minlength=count),
+    )
+    first_target = np.cumsum(targets) - targets
     lists = np.empty((count, min(longest, items)), np.min_scalar_type(len(allowed)))
     depth = min(longest + 1, items)
     for asked, ranking in _rankings(scorer, questions.carts, depth, allowed, popularity):
         monitor.update(asked[0] / count)
-        ranks[asked] = _target_ranks(ranking, questions.targets[asked], longest)
+        own = ranges(first_target[asked], targets[asked])
+        each = Ranking(*(array.repeat(targets[asked], axis=0) for array in ranking))
+        ranks[own] = _target_ranks(each, questions.targets[own], longest)
         lists[asked] = ranking.items[:, :longest]
 
     def measured(k: int) -> dict[str, float]:
@@ -119,7 +151,8 @@ def _rankings(
     at_once = max(512, _ENTRIES_AT_ONCE // k // 512 * 512)
     for start in range(0, len(carts), at_once):
         asked = np.arange(start, min(start + at_once, len(carts)))
-        is_empty = carts.take(asked).lengths == 0
+        some = carts.take(asked)
+        is_empty = (some.lengths == 0) & ~with_a_past(scorer, some)
         if len(filled := asked[~is_empty]):
             yield filled, scorer.rank(carts.take(filled), k, allowed)
         if len(empty := asked[is_empty]):

@@ -45,12 +45,14 @@ class FitInputs:
     market: str = ALL_MARKETS  # The one that the model is to serve.
     products: pa.Table | None = None  # A row for each item, with nulls for one that is not listed.
     times: np.ndarray | None = None  # [sessions]: when each began, in seconds, or NaN.
+    end_times: np.ndarray | None = None  # [sessions]: when each ended, if that is known.
     customers: np.ndarray | None = None  # [sessions]: a number for each person, or -1.
     one_item_orders: OneItemOrders | None = None
     aggregate: Folded | None = None  # Counts of expired orders.
     # If given, early stopping is judged on these, and all of `sessions` train the weights.
     watched: Sessions | None = None
     start: Mapping[str, np.ndarray] | None = None  # The `arrays()` of a fit to fine-tune.
+    whole_orders: bool | None = None  # Whether its test asks for those. None if it has no test.
 
     seed: int = 0
     settings: ModelSettings = dataclasses.field(default_factory=ModelSettings)
@@ -102,6 +104,8 @@ class Model:
     # Its items include those of the product list that never sold. A scorer that can take a newer
     # list has `with_products(products)`, where further rows add items, and empty ones change none.
     uses_products: bool = False
+    # Its scorer has a field `past`, which is never saved, and serves those customers' empty carts.
+    uses_customers: bool = False
     stores_sessions: bool = False  # Its arrays hold the training sessions themselves.
     on_host: bool = False  # It has no use for an accelerator.
 

@@ -12,6 +12,7 @@ from recsys_jax.seeds import generator
 VALIDATION_SHARE = 1 / 11
 RANDOM, TEMPORAL, LAST_ITEM = KINDS = ("random", "temporal", "last_item")
 ABOUT = "random sessions, the latest sessions, or the last item of every session"
+LAST_ORDER = "last_order"  # Of each customer who has an earlier one.
 TEN_FRACTIONS = tuple(tenths / 10 for tenths in range(1, 11))
 _FEW_SPANNING = 0.01  # Of the sessions. Some visits are always under way when validation begins.
 
@@ -78,6 +79,13 @@ def split_of(data: SessionData, kind: str, share: float, seed: int, repeat: int)
         unseen = lengths == longest[data.originals]  # A longer copy would teach the last item.
         return Split(rng.permutation(np.flatnonzero(lengths > 2)), np.flatnonzero(unseen), True)
     assert data.times is not None
+    if kind == LAST_ORDER:
+        person = np.unique(data.buyers, return_inverse=True)[1]
+        first, last = np.full((2, person.max() + 1), np.nan)
+        np.fmin.at(first, person, data.times)
+        np.fmax.at(last, person, data.times)
+        is_last = (data.times == last[person]) & (data.times > first[person])
+        return Split(rng.permutation(np.flatnonzero(~is_last)), np.flatnonzero(is_last))
     dated = np.sort(data.times[~np.isnan(data.times)])
     # Sessions of the same time stay together, so that all of training comes first.
     start = max(dated[-max(1, share_of(len(dated), share))], dated[dated > dated[0]][0])
@@ -123,6 +131,7 @@ def split(
         data: What `load_sessions` returned.
         kind: `"random"` holds out random sessions, `"temporal"` the latest, and `"last_item"` the
             last item of each. Of the validation sessions, only that item is then new.
+            `"last_order"` holds out the last order of each customer who has an earlier one.
         validation_share: The share of the sessions that a random or temporal split holds out.
         seed: As in a study's config.
         market: The market to divide, if the data has several.
@@ -136,8 +145,8 @@ def split(
     """
     if not isinstance(data, SessionData):
         raise InputError("`split` takes loaded data. Give it `load_sessions(data)`.")
-    if kind not in KINDS or not 0 < validation_share < 1:
-        raise InputError(f"`kind` is one of {listed(KINDS)}, and `validation_share` is in (0, 1).")
+    if kind not in (kinds := (*KINDS, LAST_ORDER)) or not 0 < validation_share < 1:
+        raise InputError(f"`kind` is one of {listed(kinds)}, and `validation_share` is in (0, 1).")
     markets = match_markets([market], data.markets) if market else data.markets
     if len(markets) > 1:
         raise InputError(f"The data has several markets. Choose with `market`: {listed(markets)}.")
@@ -181,6 +190,21 @@ def require_times(data: SessionData, flag: str) -> None:
         )
 
 
+def require_customers(data: SessionData, what: str) -> None:
+    """Some must have come back, and times must say which of their orders was first."""
+    if data.persons is None or (data.persons < 0).all():
+        raise InputError(
+            f"{what} needs to know whose each order is, and {data.name} names no customers. Name "
+            "their column with --customer_column."
+        )
+    require_times(data, what)
+    if not len(split_of(data, LAST_ORDER, 0, 0, 0).validation):
+        raise InputError(
+            f"{what} needs customers who order again, and in {data.name} none has orders at two "
+            "different times. Check --customer_column and --time_column."
+        )
+
+
 def require_split(data: SessionData, kind: str, share: float, smallest_fraction: float = 1) -> None:
     """`data` is one market."""
     if kind == RANDOM:
@@ -190,6 +214,8 @@ def require_split(data: SessionData, kind: str, share: float, smallest_fraction:
         return
     if kind == TEMPORAL:
         require_times(data, "--split=temporal")
+    if kind == LAST_ORDER:
+        require_customers(data, "--split=last_order")
     if not len((drawn := split_of(data, kind, share, 0, 0)).fraction(smallest_fraction)):
         which = "of three or more items" if drawn.last_item else "that end before the latest begin"
         raise InputError(

@@ -89,12 +89,14 @@ class HeldOut:
     longest_cart: int | None = None
     own_metrics: Mapping[str, Callable] | None = None
     detailed: bool = False  # Whether to keep what `evaluate` needs for its groups and intervals.
+    whole_orders: bool = False  # All of a session's items are asked for, from an empty cart.
+    also_unlinked: bool = False  # Each prediction is asked for again without its customer.
 
     @functools.cached_property
     def predictions(self) -> np.ndarray:
         """How many each session asks for."""
         lengths = self.data.sessions.lengths[self.sessions]
-        return np.ones_like(lengths) if self.last_item else lengths - 1
+        return np.ones_like(lengths) if self.last_item else lengths - (not self.whole_orders)
 
     @functools.cached_property
     def session_of(self) -> np.ndarray:
@@ -115,7 +117,7 @@ class HeldOut:
         data = self.data.take(self.sessions)
         # A user's metrics are worked out from the stored lists, so their code plays no part.
         kept = bool(self.own_metrics), self.detailed
-        asked = self.ks, self.last_item, self.longest_cart
+        asked = self.ks, self.last_item, self.longest_cart, self.whole_orders, self.also_unlinked
         return digest(data.fingerprint(), data.persons, asked, kept)
 
     def questions(self, items: Vocabulary, known: SessionData | None) -> evaluation.Questions:
@@ -126,8 +128,11 @@ class HeldOut:
             own = items.encode(data.vocabulary.ids.to_pylist())
             sessions = Sessions(own[sessions.items], sessions.offsets)
         customers = data.persons_among(known) if known else None
+        if self.whole_orders:
+            return evaluation.Questions.of_orders(sessions, data.times, customers)
         asked = self.last_item, self.longest_cart, data.times, customers
-        return evaluation.Questions.of(sessions, *asked)
+        questions = evaluation.Questions.of(sessions, *asked)
+        return questions.also_of_strangers() if self.also_unlinked else questions
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -174,6 +179,18 @@ class FitResult:
     def arrays(self) -> dict[str, np.ndarray]:
         """Of a fit that had no test."""
         return within("scorer/", self.outcome)
+
+    def linked_and_not(self) -> tuple["FitResult", "FitResult"]:
+        """Of a test that is `also_unlinked`. They have ranks and the user's metrics."""
+        kept = {
+            name: self.outcome[name]
+            for name in ("ranks", "lists", "targets")
+            if name in self.outcome
+        }
+        linked, unlinked = ({name: a[first::2] for name, a in kept.items()} for first in (0, 1))
+        return dataclasses.replace(self, outcome=linked), dataclasses.replace(
+            self, outcome=unlinked
+        )
 
     def ranks(self, k: int | None = None) -> Ranks:
         """For a list of `k`, which is by default the longest."""
@@ -227,7 +244,7 @@ def fit_many(tasks: Sequence[FitTask], run: Run, reuse_siblings: bool = False) -
 def _described(data: SessionData) -> tuple[str, LengthProfile]:
     """What is worked out once for all the tasks on the same data."""
     parts = [part for part in (data, data.one_item_orders) if part]
-    known = [one for part in parts for one in (part.fingerprint(), part.persons)]
+    known = [one for part in parts for one in (part.fingerprint(), part.persons, part.end_times)]
     return digest(*known), LengthProfile.of(data.sessions)
 
 
@@ -272,11 +289,13 @@ def _inputs(task: FitTask, profile: LengthProfile, monitor: Monitor) -> FitInput
         market=task.market,
         products=_products(data),
         times=None if data.times is None else data.times[chosen],
+        end_times=None if data.end_times is None else data.end_times[chosen],
         customers=None if data.persons is None else data.persons[chosen],
         one_item_orders=_one_item_orders(task),
         aggregate=data.aggregate,
         watched=None if watched is None else data.sessions.take(watched),
         start=task.start,
+        whole_orders=task.test.whole_orders if task.test else None,
         seed=task.seed,
         settings=learner.settings,
         config=learner.model.config,
@@ -376,10 +395,11 @@ def score(
     ranks = np.nan_to_num(found.ranks, posinf=0).astype(np.min_scalar_type(test.ks[-1]))
     outcome: Outcome = {"ranks": ranks, "metrics": found.metrics}
     if test.own_metrics:
-        outcome |= {"lists": found.lists, "targets": questions.targets}
+        outcome |= {"lists": found.lists[questions.cart_of], "targets": questions.targets}
     if test.detailed:
         lists = (found.lists[:, :k] for k in test.ks)
-        parts = [evaluation.by_session(one, questions.sessions, item_counts) for one in lists]
+        sessions = np.unique(questions.sessions) if test.whole_orders else questions.sessions
+        parts = [evaluation.by_session(one, sessions, item_counts) for one in lists]
         outcome["novelty"], outcome["sole_coverage"] = np.swapaxes(parts, 0, 1)
         counts = np.append(training_counts, 0)[questions.targets]
         outcome["seen"] = counts > 0

@@ -43,7 +43,7 @@ def test_no_prediction_sees_its_target_or_anything_later(name):
     assert accuracy(fitted(name), random_sessions(2, 300)) < 0.15  # Chance is 0.1.
 
 
-@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"popularity"}))
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"popularity", "most_bought"}))
 def test_a_plain_pattern_is_learned(name):
     assert accuracy(fitted(name), counting_sessions(1, 200)) > 0.6
 

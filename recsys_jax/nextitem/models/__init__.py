@@ -13,11 +13,13 @@ _MODULES = {
     "sasrec": "sasrec",
     "hybrid": "hybrid",
     "counts": "counts.model",
+    "personal": "personal.model",
     "vsknn": "neighbours",
     "stan": "neighbours",
     "markov": "baselines",
     "markov_last": "baselines",
     "popularity": "baselines",
+    "most_bought": "baselines",
 }
 # This list never grows, since a user's program may already call its model by any other name.
 _RESERVED = ("lstm", "gru", "hybrid", "markov", "markov_last", "popularity")

@@ -1,4 +1,4 @@
-"""The counting baselines: the paper's Markov walk, the last item's transitions, and popularity."""
+"""The counting baselines: Markov walks and transitions, best sellers, and a customer's own."""
 
 import dataclasses
 import functools
@@ -10,6 +10,7 @@ from scipy import sparse
 from recsys_jax.datasets.sessions import Sessions, ranges
 from recsys_jax.nextitem.carts import LONGEST_CART, Carts, Ranking
 from recsys_jax.nextitem.models import sparse_rows
+from recsys_jax.nextitem.past import NO_PAST, Past
 from recsys_jax.nextitem.protocol import Demand, FitInputs, Model, Size
 from recsys_jax.nextitem.settings import ModelSettings
 
@@ -87,6 +88,23 @@ class CountScorer:
             return Ranking(items, share)
         totals = np.maximum(np.bincount(rows, self._totals[in_cart], len(carts)), 1)[:, None]
         return Ranking(items, (best // size + _TIE_BREAK * share) / totals)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class MostBought:
+    """The items that were in most of the customer's orders, and then the best sellers."""
+
+    popularity: np.ndarray
+    past: Past = NO_PAST
+
+    def rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
+        orders, (first, stop) = self.past.orders, self.past.before(carts)
+        itself = sparse.eye_array(len(self.popularity), dtype=np.int32, format="csr")
+        scorer = CountScorer(itself, self.popularity, window=len(orders.items) + 2)
+        return scorer.rank(Carts(orders.items, *orders.offsets[[first, stop]]), k, allowed)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"popularity": self.popularity}
 
 
 def _contenders(
@@ -170,4 +188,11 @@ def _walking_demand(size: Size, settings: ModelSettings, loss: str) -> Demand:
 
 MARKOV = Model("markov", fit_markov, _walking_demand, restore, on_host=True)
 MARKOV_LAST = Model("markov_last", fit_markov_last, restore=restore, on_host=True)
+MOST_BOUGHT = Model(
+    "most_bought",
+    lambda inputs: MostBought(fit_popularity(inputs).popularity, Past.of_fit(inputs)),
+    restore=lambda arrays, settings: MostBought(arrays["popularity"]),
+    uses_customers=True,
+    on_host=True,
+)
 POPULARITY = Model("popularity", fit_popularity, restore=restore, on_host=True)

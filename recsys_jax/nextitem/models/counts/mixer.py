@@ -38,7 +38,9 @@ class MixerInputs(NamedTuple):
 
 class Examples(NamedTuple):
     inputs: MixerInputs
-    answers: np.ndarray  # [C]: the target's place among the candidates, or M for any other item
+    # [C]: the target's place among the candidates, or M for any other item. Where a cart has
+    # several targets, it is [C, M + 1] and holds each place's share of them.
+    answers: np.ndarray
 
     @classmethod
     def of(cls, inputs: MixerInputs, items: np.ndarray, targets: np.ndarray) -> "Examples":
@@ -118,7 +120,7 @@ def _initial(own: int, shared: int, units: int, rng: np.random.Generator) -> Wei
 
 def _scales(inputs: MixerInputs, answers: np.ndarray) -> Weights:
     """Each input's mean and spread. Targets weigh extra, as what marks them out is rare."""
-    features = inputs.features
+    features, answers = inputs.features, answers if answers.ndim == 1 else answers.argmax(axis=1)
     (carts,) = np.nonzero(answers < features.shape[2])
     some = features.reshape(len(features), -1)[:, ::17]
     samples = {
@@ -150,7 +152,10 @@ def _step(
 ) -> tuple[Weights, Any]:
     def loss(weights: Weights) -> jax.Array:
         predicted = log_probabilities(_for_raw_inputs(weights, scales), batch)
-        right = jnp.take_along_axis(predicted, answers[:, None], axis=1)
+        if answers.ndim == 1:
+            right = jnp.take_along_axis(predicted, answers[:, None], axis=1)
+        else:
+            right = (answers * predicted).sum(axis=1)
         squares = sum(jnp.sum(weights[name] ** 2) for name in ("features", "context", "output"))
         return penalty * squares - right.mean()
 

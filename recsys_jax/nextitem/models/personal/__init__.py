@@ -1,0 +1,1 @@
+"""`counts`, and the past of the customer whose cart it is."""
