@@ -117,7 +117,7 @@ def _implicit(
 
 
 def _compare_lists() -> None:
-    names = "most rated", "by rating", "factorize", "implicit"
+    names = ["most rated", "by rating", "factorize", "implicit"]
     names += "without, s", "with, s", "implicit, s", "lists, s", "implicit, s"
     print(f"{'':16}", *(f"{name:>11}" for name in names))
     for source in _DATA.value:

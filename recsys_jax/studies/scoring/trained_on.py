@@ -88,7 +88,7 @@ def copies_of_test(data: SessionData, test: SessionData) -> np.ndarray:
     if data.persons is not None and theirs is not None:
         persons = np.append(data.persons, theirs)
     originals = copies.originals(both, np.append(data.times, test.times), persons)
-    return np.isin(*np.split(originals, [len(data.sessions)]))
+    return np.isin(originals[: len(data.sessions)], originals[len(data.sessions) :])
 
 
 def count_twins(data: SessionData, test: SessionData, asked: np.ndarray) -> int:

@@ -34,7 +34,7 @@ def present(
         }
         for market in config.market
     }
-    answer = []
+    answer: list[str] = []
     for division in (one for one in material.divisions if one.repeat == 0):
         rows, unsure = markets[division.market], _unverified(material, division)
         rows["differences"] = [
