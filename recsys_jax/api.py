@@ -27,7 +27,7 @@ from recsys_jax.seeds import digest
 from recsys_jax.studies.study import Inputs, Study
 
 _Options = TypeVar("_Options", bound=Options)
-_OTHER_INPUTS = ("test_data", "opt_out")  # Settings that name a file to read.
+_OTHER_INPUTS = ("test_data", "opt_out", "products")  # Settings that name a file to read.
 
 
 def execute(

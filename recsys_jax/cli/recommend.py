@@ -60,6 +60,9 @@ class RecommendOptions(Options):
         "with an id on each line.",
     )
     include: str | None = option(None, "The only items to recommend, written like --exclude.")
+    products: str | None = option(
+        None, "A newer product list, for a model that was trained with one. It is not saved."
+    )
     names: bool = option(True, "Add a column `name`, if the training data had items' names.")
 
 
@@ -77,25 +80,25 @@ def _run(options: RecommendOptions, reading: ReadOptions) -> None:
     if saved.config["simulated"]:
         print("Warning: this model was trained on simulated data.", file=sys.stderr)
     items = saved.vocabularies["items"]
-    exclude, include = (
-        _listed_items(options.exclude or "", "--exclude", items, reading.encoding),
-        None,
-    )
+    if options.products is not None:
+        if not isinstance(model, NextItemModel):
+            raise InputError("This model is from `factorize`, and takes no --products.")
+        model = model.with_products(options.products, reading)
+        items = Vocabulary.of(model.item_ids)
+    limits = {"exclude": _listed_items(options.exclude or "", "--exclude", items, reading.encoding)}
     if options.include is not None:
-        include = _listed_items(options.include, "--include", items, reading.encoding)
-        if not (known := {int(row) for row in items.encode(include)} - {UNKNOWN}):
+        limits["include"] = _listed_items(options.include, "--include", items, reading.encoding)
+        if (items.encode(limits["include"]) == UNKNOWN).all():
             raise InputError("The model knows none of the items in --include, so it can list none.")
-        if isinstance(model, NextItemModel):
-            exclude += [one for row, one in enumerate(items.ids.to_pylist()) if row not in known]
     if not isinstance(model, NextItemModel):
         with _warnings_shown():
-            table = _from_ratings(model, options, reading, exclude=exclude, include=include)
+            table = _from_ratings(model, options, reading, **limits)
     elif options.carts is not None:
-        table = _for_file(model, items, options, reading, exclude)
+        table = _for_file(model, items, options, reading, **limits)
     elif options.items is not None:
         cart = [i for _, ids in carts_in(options.items) for i in ids]
         with _warnings_shown():
-            table = model.recommend(cart, options.k, options.exclude_cart, exclude=exclude)
+            table = model.recommend(cart, options.k, options.exclude_cart, **limits)
     else:
         raise InputError("This model is from `train`, and takes --items or --carts, not a user.")
     if not options.names and "name" in table.column_names:
@@ -155,12 +158,12 @@ def _for_file(
     items: Vocabulary,
     options: RecommendOptions,
     reading: ReadOptions,
-    exclude: Sequence[str],
+    **limits: Any,
 ) -> pa.Table:
     found = read_carts(str(options.carts), reading, lambda ids: sum(items.encode(ids) != UNKNOWN))
     _warn(found.warnings)
     with _warnings_shown(found):
-        table = model.recommend_many(found.carts, options.k, options.exclude_cart, exclude=exclude)
+        table = model.recommend_many(found.carts, options.k, options.exclude_cart, **limits)
     return table.set_column(0, "cart", found.names.take(table["cart"]))
 
 

@@ -1,6 +1,8 @@
 """A trained next-item model with its vocabulary: what `train` saves and `recommend` loads."""
 
+import copy
 import dataclasses
+import functools
 import itertools
 import numbers
 import os
@@ -11,7 +13,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from recsys_jax.datasets.aggregate import widened
+from recsys_jax.datasets.products import aligned
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.vocabulary import UNKNOWN, Vocabulary
 from recsys_jax.errors import InputError, UnknownItemsWarning, listed
@@ -19,12 +24,16 @@ from recsys_jax.monitor import prefixed, within
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model, Scorer
 from recsys_jax.nextitem.settings import ModelSettings
+from recsys_jax.readers.product_list import names_in, read_products
+from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.serving import batches
 from recsys_jax.serving.saved_model import SavedModel
 
 KIND = "next_item"
 STORED = ("item_ids", "market")  # Of what a user's network may be built from.
+LISTED = "listed"  # The array that says which items are on the product list, if the model uses one.
 _MOST_WARNINGS = 10
+_LONG_FILTER, _FILTERS_KEPT = 200, 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +45,10 @@ class NextItemModel:
 
     _saved: SavedModel
     _scorer: Any
+    # The latest long lists to include or exclude, each with what `_filter` made of it.
+    _filters: list[tuple[Any, str, tuple[np.ndarray, str]]] = dataclasses.field(
+        default_factory=list
+    )
 
     @classmethod
     def from_saved(cls, saved: SavedModel, own: Model | None = None) -> "NextItemModel":
@@ -50,11 +63,15 @@ class NextItemModel:
         item_counts: np.ndarray,
         own: Model | None = None,
         names: Vocabulary | None = None,
+        products: pa.Table | None = None,
     ) -> "NextItemModel":
         arrays = {**prefixed("scorer/", arrays), "item_counts": item_counts}
         config = {**config, "own": True} if own else config
         vocabularies = {"items": vocabulary} | ({"names": names} if names else {})
-        return cls.from_saved(SavedModel(KIND, config, vocabularies, arrays), own)
+        saved = SavedModel(KIND, config, vocabularies, arrays)
+        if products:
+            saved = _with_list(saved, products, (own or MODELS[config["model"]]).uses_products)
+        return cls.from_saved(saved, own)
 
     def __repr__(self) -> str:
         return f"<NextItemModel {self._saved.config['model']}, {len(self._items):,} items>"
@@ -89,6 +106,30 @@ class NextItemModel:
         """
         self._saved.write(Path(folder), overwrite)
 
+    def with_products(self, products: Any, reading: ReadOptions | None = None) -> "NextItemModel":
+        """Returns this model with a newer product list, without training it again.
+
+        It recommends the new products, and recommends from them. A product that never sold is
+        dropped if the list no longer has it. Nothing is written until you call `save`.
+
+        Args:
+            products: The whole list: a file, or an Arrow, pandas or Polars table.
+            reading: `ReadOptions`, for a file's encoding.
+
+        Raises:
+            InputError: The model was not trained with a list, or this one cannot be used.
+        """
+        if LISTED not in self._saved.arrays:
+            raise InputError(
+                "This model has not learned from a product list, so it cannot take a newer one. "
+                "Train `counts` or `hybrid` with --products."
+            )
+        table = read_products(products, reading or ReadOptions(), self._items)
+        saved = _with_list(self._saved, table, True)
+        scorer = self._scorer.with_products(aligned(table, saved.vocabularies["items"]))
+        arrays = {**saved.arrays, **prefixed("scorer/", scorer.arrays())}
+        return NextItemModel(dataclasses.replace(saved, arrays=arrays), scorer)
+
     def recommend(
         self,
         cart: Iterable[str],
@@ -96,6 +137,7 @@ class NextItemModel:
         exclude_cart: bool = False,
         *,
         exclude: Iterable[str] = (),
+        include: Iterable[str] | None = None,
     ) -> pa.Table:
         """Recommends the k likeliest next items for one cart.
 
@@ -106,15 +148,17 @@ class NextItemModel:
             k: How many items to return.
             exclude_cart: Whether to leave out the items that are in the cart.
             exclude: Ids never to recommend, such as those that are out of stock.
+            include: If given, only these ids may be recommended. The model remembers the latest
+                lists to include or exclude, so a long one is slow only the first time.
 
         Returns:
             An Arrow table with a row for each item, best first. Its columns are `rank`, `item`
             and `score`, and `name` if the data named its items.
 
         Raises:
-            InputError: `k` is below 1, or `cart` or `exclude` is one id and not a list.
+            InputError: `k` is below 1, or `cart`, `exclude` or `include` is one id and not a list.
         """
-        table, notes = self._recommend([cart], k, exclude_cart, exclude)
+        table, notes = self._recommend([cart], k, exclude_cart, exclude, include)
         for text in notes.values():
             warnings.warn(text, UnknownItemsWarning, stacklevel=2)
         return table.drop("cart")
@@ -126,6 +170,7 @@ class NextItemModel:
         exclude_cart: bool = False,
         *,
         exclude: Iterable[str] = (),
+        include: Iterable[str] | None = None,
     ) -> pa.Table:
         """Does what `recommend` does for each cart, but far faster and with one warning for all.
 
@@ -134,6 +179,7 @@ class NextItemModel:
             k: As in `recommend`.
             exclude_cart: As in `recommend`.
             exclude: As in `recommend`.
+            include: As in `recommend`.
 
         Returns:
             The table of `recommend` with a first column `cart`, which holds the cart's place in
@@ -141,24 +187,24 @@ class NextItemModel:
         """
         keys = list(carts) if isinstance(carts, Mapping) else None
         lists = list(carts.values() if isinstance(carts, Mapping) else _unwrapped(carts))
-        table, notes = self._recommend(lists, k, exclude_cart, exclude)
+        table, notes = self._recommend(lists, k, exclude_cart, exclude, include)
         if texts := _summarised(notes, keys or range(len(lists))):
             warnings.warn("\n".join(texts), UnknownItemsWarning, stacklevel=2)
         return table.set_column(0, "cart", pa.array(keys).take(table["cart"])) if keys else table
 
     def _recommend(
-        self, carts: Iterable[Iterable[str]], k: int, exclude_cart: bool, exclude: Iterable[str]
+        self, carts: Iterable[Iterable[str]], k: int, exclude_cart: bool, exclude: Any, include: Any
     ) -> tuple[pa.Table, dict[int | None, str]]:
         """Also what to warn of, by the cart's place."""
         if not isinstance(k, numbers.Integral) or k < 1:
             raise InputError(f"k must be a whole number of at least 1, not {k!r}.")
-        lists, gone = [_ids(cart, "A cart") for cart in carts], _ids(exclude, "exclude")
-        notes: dict[int | None, str] = {}
-        excluded, allowed = self._items.encode(gone), self._on_offer
-        allowed[excluded[excluded != UNKNOWN]] = False
-        if strange := list(itertools.compress(gone, excluded == UNKNOWN)):
-            which = "knows none" if len(strange) == len(gone) else "does not know some"
-            notes[None] = f"The model {which} of the items to exclude: {listed(strange, 5)}."
+        lists = [_ids(cart, "A cart") for cart in carts]
+        excluded, note = self._filter(exclude, "exclude")
+        allowed = self._on_offer & ~excluded
+        if include is not None:
+            included, second = self._filter(include, "include")
+            allowed, note = allowed & included, f"{note} {second}".strip()
+        notes: dict[int | None, str] = {None: note} if note else {}
         encoded = self._items.encode(itertools.chain.from_iterable(lists))
         given = Sessions.from_lengths(encoded, np.array(list(map(len, lists)), int))
         lengths = np.bincount(given.session_of_events()[encoded != UNKNOWN], minlength=len(lists))
@@ -176,10 +222,35 @@ class NextItemModel:
             columns["name"] = names.ids.take(best.items)
         return pa.table(columns), notes
 
-    @property
+    def _filter(self, given: Any, name: str) -> tuple[np.ndarray, str]:
+        """Which items a list names, and what to warn of. Comparing lists is far quicker."""
+        if not isinstance(given, list | tuple | set | frozenset | pa.Array):
+            given = _ids(given, name)
+        for earlier, own, found in (kept := self._filters[:]):
+            if (
+                own == name
+                and type(earlier) is type(given)
+                and (earlier is given or earlier == given)
+            ):
+                return found
+        ids, named = _ids(given, name), np.zeros(len(self._items) + 1, bool)
+        named[indices := self._items.encode(ids)] = True
+        strange = list(dict.fromkeys(itertools.compress(ids, indices == UNKNOWN)))
+        which = "does not know some" if named[:-1].any() else "knows none"
+        note = f"The model {which} of the items to {name}: {listed(strange, 5)}."
+        found = named[:-1], note if strange else ""
+        if len(ids) >= _LONG_FILTER:
+            same = given if isinstance(given, pa.Array) else copy.copy(given)  # Theirs may change.
+            self._filters[:] = [(same, name, found), *kept][:_FILTERS_KEPT]
+        return found
+
+    @functools.cached_property
     def _on_offer(self) -> np.ndarray:
-        """A model for one market understands the items of its sources, but recommends its own."""
-        return (self._saved.arrays["item_counts"] > 0) | (not self._saved.config.get("target"))
+        """A model understands the items of its sources and of older lists, but recommends its own."""
+        arrays = self._saved.arrays
+        return (arrays["item_counts"] > 0) | arrays.get(
+            LISTED, not self._saved.config.get("target")
+        )
 
     @property
     def _items(self) -> Vocabulary:
@@ -208,6 +279,24 @@ def restored(saved: SavedModel, own: Model | None = None) -> Scorer:
     }
     asked = {name: stored.get(name) for name in model.asks}
     return model.restore(within("scorer/", saved.arrays), settings, **asked)
+
+
+def _with_list(saved: SavedModel, products: pa.Table, is_used: bool) -> SavedModel:
+    """It gains the list's names and, if its scorer uses the list, the products that never sold."""
+    old, arrays = saved.vocabularies["items"], dict(saved.arrays)
+    items = widened(old, products) if is_used else old
+    rows, vocabularies, more = aligned(products, items), {"items": items}, len(items) - len(old)
+    names = [names_in(rows)] * saved.config.get("names", True)
+    if earlier := saved.vocabularies.get("names"):
+        names.append(pa.concat_arrays([earlier.ids, pa.nulls(more, pa.string())]))
+    if names := [one for one in names if one]:
+        vocabularies["names"] = Vocabulary(pc.coalesce(*names))
+    if is_used:
+        arrays["item_counts"] = np.pad(arrays["item_counts"], (0, more))
+        arrays[LISTED] = rows["item"].is_valid().to_numpy()
+    return dataclasses.replace(
+        saved, vocabularies={**saved.vocabularies, **vocabularies}, arrays=arrays
+    )
 
 
 def _summarised(notes: Mapping[int | None, str], names: Sequence[Any]) -> list[str]:

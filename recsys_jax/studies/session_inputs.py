@@ -1,13 +1,14 @@
 """What every next-item study starts from: its config's fields, its data and its learners."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from recsys_jax import devices
-from recsys_jax.datasets import simulated_markets
+from recsys_jax.datasets import products, simulated_markets
 from recsys_jax.datasets.checks import session_warnings
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, market_key, match_markets
 from recsys_jax.engines import Engine, EngineOptions
@@ -17,14 +18,17 @@ from recsys_jax.nextitem.protocol import Model, Size, asked_for
 from recsys_jax.nextitem.settings import LARGE_CATALOGUE, LARGE_FOR_HYBRID, ModelSettings
 from recsys_jax.nextitem.splits import RANDOM, VALIDATION_SHARE, require_split
 from recsys_jax.options import option
+from recsys_jax.readers import product_list
 from recsys_jax.readers.loading import load_sessions
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies.fits import NO_LOSS, OFFERED_TO_METRICS, Learner
+from recsys_jax.studies.product_lists import with_list
 
 DEFAULT_SIMULATED_MARKET = "sweden"
 SIMULATED_MARKETS = tuple(sorted(simulated_markets.MARKETS))
 CPU_SCALE = 0.02  # Small enough for `transfer`, which trains on all the markets.
+_WELL_COVERED = 0.5  # Of the sold items, by a product list.
 DEFAULT_LOSS: str = (
     f"By default cross_entropy, or sampled_softmax above {LARGE_CATALOGUE:,} items "
     f"({LARGE_FOR_HYBRID:,} for hybrid)."
@@ -41,6 +45,16 @@ class SessionConfig(ModelSettings, EngineOptions):
         at_least=simulated_markets.SMALLEST_SCALE,
         at_most=1,
     )
+    products: Any = option(  # noqa: RUF009
+        None, f"{product_list.HELP} By default that in a folder from `minimize`, unless it is none."
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.products, os.PathLike):
+            object.__setattr__(self, "products", os.fspath(self.products))
+        if isinstance(self.products, str) and not self.products:
+            raise InputError("--products is empty. Give it a file, or leave it out.")
+        super().__post_init__()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -85,6 +99,10 @@ def real_sessions(
     config: SessionConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> SessionData | None:
     """The user's data, or None if there is none and it is to be simulated."""
+    if not sources and config.products is not None:
+        raise InputError(
+            "--products describes the items of --data, and there is none. Give --data."
+        )
     if not sources:
         return None
     if config.scale not in (None, 1):
@@ -93,9 +111,10 @@ def real_sessions(
             "--fractions trains on a part."
         )
     source = sources[0]
-    return (
+    data = (
         cut(source, reading) if isinstance(source, SessionData) else load_sessions(source, reading)
     )
+    return with_list(data, config.products, source, reading)
 
 
 def cut(data: SessionData, reading: ReadOptions) -> SessionData:
@@ -238,6 +257,14 @@ def announce(config: SessionConfig, data: SessionData, run: Run) -> None:
         share = "full size" if config.scale == 1 else f"{config.scale:.1%} of full size"
         run.say(f"No --data, so the markets are simulated, at --scale={config.scale:g} ({share}).")
     run.warn(*data.warnings, *session_warnings(data))
+    if data.products:
+        share, text = products.coverage(data.products, data.vocabulary)
+        (run.warn if share < _WELL_COVERED else run.say)(text)
+        given = getattr(config, "models", [getattr(config, "model", "popularity")])
+        if config.products is not None and not any(
+            m.uses_products or "products" in m.asks for m in map(model_of, given)
+        ):
+            run.warn("No model here learns from the product list. `counts` and `hybrid` do.")
 
 
 def short_catalogue_warnings(market: str, items: int, k: int) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recsys_jax.datasets import products
 from recsys_jax.datasets.session_data import SessionData, match_markets
 from recsys_jax.errors import InputError, listed
 from recsys_jax.nextitem.models import MODELS
@@ -14,7 +15,7 @@ from recsys_jax.nextitem.protocol import Model
 from recsys_jax.nextitem.settings import LOSSES
 from recsys_jax.options import option
 from recsys_jax.readers.item_names import read_names
-from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
 from recsys_jax.report.result import Presentation
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import generator
@@ -140,6 +141,7 @@ def analyse(
         [config.target] if config.target else data.markets,
     )
     about: dict[str, Any] = {"simulated": data.simulated, "markets": list(markets)}
+    about |= {"names": False} if (config.name_column or "").lower() == NO_COLUMN else {}
     about |= {"target": config.target, "trained_on": trained_on.record_of(data)}
     model = NextItemModel.from_fit(
         learner.identity() | about,
@@ -148,6 +150,7 @@ def analyse(
         counts,
         config.model if isinstance(config.model, Model) else None,
         data.item_names,
+        data.products,
     )
     row = {"market": ", ".join(markets), "model": learner.model.name, "loss": learner.loss}
     size = {"sessions": len(data.sessions), "items": len(data.vocabulary)}
@@ -173,6 +176,9 @@ def present(config: TrainConfig, data: SessionData, analysis: Analysis[Learner])
         f"{learner.label} is fitted {fitted}. To use it, give its folder to `recommend` as "
         "--model_dir."
     ]
+    if data.products and learner.model.uses_products:
+        covered = products.coverage(data.products, data.vocabulary)[1]
+        answer.append(f"{covered} The model may recommend any of them.")
     if len(config.market) > 1:
         answer.append(
             "It recommends the items of all these markets. A model for one of them, which keeps to "

@@ -27,6 +27,7 @@ from recsys_jax.studies.data_size.retention.history import (
 from recsys_jax.studies.data_size.retention.replay import (
     COLUMNS,
     TWIN,
+    UNLISTED,
     Replay,
     RetentionConfig,
     Trial,
@@ -181,6 +182,7 @@ def analyse(
         "recommended_days": dict.fromkeys((WINDOW, AGGREGATE))
         | {policy: verdict.days for policy, verdict in overall.items()},
         "commands": commands(config, replay, overall),
+        "product_list": list(_worth_of_the_list(replay, results)),
         "verdicts": [
             dict(zip(("market", "model", "policy"), key, strict=True))
             | {"days": verdict.days, "reason": verdict.reason.value}
@@ -192,6 +194,21 @@ def analyse(
     table = session_inputs.results_table(rows, COLUMNS, config)
     ranks = [ranks for _, _, ranks in found]
     return Analysis(table, summary, Replayed(measured, verdicts, overall), ranks=ranks)
+
+
+def _worth_of_the_list(replay: Replay, results: Mapping[Trial, FitResult]) -> Iterator[dict]:
+    """The change that the list made to each policy that was also tried without it."""
+    histories = {history.market: history for history in replay.histories}
+    for trial in (trial for trial in results if trial.policy == UNLISTED):
+        listed = results[trial._replace(policy=WINDOW if trial.days else ALL)]
+        hits, without = _hits(listed.ranks()), _hits(results[trial].ranks())
+        history, row = histories[trial.market], trial._asdict() | {"period": trial.period.name}
+        groups, units = history.groups(trial.period), history.units(trial.period)
+        del row["policy"]
+        for group in (EVERYONE, "new_items"):
+            change = compare(hits[groups[group]], without[groups[group]], units[groups[group]])
+            row[group] = change.value if change and not change.is_thin else None
+        yield row
 
 
 def commands(

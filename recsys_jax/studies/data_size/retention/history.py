@@ -5,11 +5,13 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from recsys_jax.datasets import aggregate
 from recsys_jax.datasets.aggregate import Aggregate, Orders
 from recsys_jax.datasets.calendar_days import DAY, days_of, iso
 from recsys_jax.datasets.checks import sorted_by_id
+from recsys_jax.datasets.products import launched
 from recsys_jax.datasets.session_data import NOBODY, SessionData
 from recsys_jax.nextitem import splits
 
@@ -69,7 +71,13 @@ class OrderHistory:
             start = -np.inf if days is None else (day - days) * DAY
             usable = splits.ended_between(orders, start, day * DAY) & ~self.one_item_opted_out
             orders = orders.take(np.flatnonzero(usable))
-        return dataclasses.replace(self.data.take(self.kept(day, days)), one_item_orders=orders)
+        listed = self.data.products and launched(self.data.products, -np.inf, day)
+        kept = self.data.take(self.kept(day, days))
+        return dataclasses.replace(kept, one_item_orders=orders, products=listed)
+
+    def launches(self, period: Period) -> pa.Table | None:
+        """The products that join the list after the period's first day."""
+        return self.data.products and launched(self.data.products, period.start, period.end - 1)
 
     def removed_share(self, day: int, days: int) -> float:
         return 1 - len(self.kept(day, days)) / len(self.kept(day, None))

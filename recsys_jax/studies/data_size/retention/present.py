@@ -33,9 +33,11 @@ def present(config: RetentionConfig, replay: Replay, analysis: Analysis[Replayed
                 least = wording.worst(one for one in own if one.group == group)
                 row[wording.GROUP_NAMES[group]] = least and f"{wording.loss_first(least):+z.1%}"
             groups.append(row)
+    *advice, tested, unmeasured = wording.answer(config, replay, found)
+    worth = analysis.summary["product_list"]
     return Presentation(
         title=wording.title(found),
-        answer=wording.answer(config, replay, found),
+        answer=[*advice, *wording.worth_of_the_list(worth), tested, unmeasured],
         data=[replay.data.summary()],
         tables=[
             Table("Change in right recommendations, by the test's first day", tests),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recsys_jax.datasets import aggregate, calendar_days
+from recsys_jax.datasets import aggregate, calendar_days, products
 from recsys_jax.datasets.calendar_days import days_of, iso
 from recsys_jax.datasets.session_data import SessionData, market_key, match_markets
 from recsys_jax.datasets.simulated_shop import simulate_orders
@@ -38,6 +38,7 @@ from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner, fit_ma
 from recsys_jax.studies.study import Inputs
 
 TWIN = "all, with another seed"  # It shows the luck of fitting, and has no row in the results.
+UNLISTED = "without the product list"  # It shows what the list was worth, and has no row either.
 _MANY_TARGETS = 100_000  # Above this a fit is steady and slow, so only one period has a twin.
 COLUMNS = (
     *((name, pa.string()) for name in ("market", "model", "period", "policy")),
@@ -103,6 +104,8 @@ def prepare(
     if data is None:
         data = load_sessions(simulate_orders(), ReadOptions(max_length=reading.max_length))
         data = dataclasses.replace(data, name="a made-up shop", simulated=True)
+    if data.products:
+        data = dataclasses.replace(data, products=products.with_launches(data))
     by_customer = data.customers is not None
     listed, warnings = _opted_out(config, data, reading)
     data = _dated(data.only(match_markets(config.market, data.markets) or data.markets))
@@ -153,6 +156,8 @@ def _minimize_flags(
     flags = {"data": sources[0] if given else "YOUR_EXPORT", "out": "kept", **changed_in(reading)}
     flags |= {"keep": tuple(map(str, keep)), "max_length": None}
     flags |= {"market": config.market, "forget": config.opt_out}
+    if config.products is not None:
+        flags["products"] = config.products if isinstance(config.products, str) else "YOUR_LIST"
     return {name: value for name, value in flags.items() if value}
 
 
@@ -252,6 +257,7 @@ def _tasks(
             (config.k,),
             longest_cart=replay.longest_cart,
             own_metrics=config.metrics,
+            launches=history.launches(period),
         )
         for period in replay.periods
     }
@@ -283,6 +289,9 @@ def _tasks(
             for learner in learners:
                 trial = functools.partial(Trial, market, learner.model.name, period)
                 yield trial(WINDOW if days else ALL, days), task(learner, period, alone)
+                if data.products and learner.model.uses_products and days in (None, config.days[0]):
+                    without = dataclasses.replace(alone, products=None)
+                    yield trial(UNLISTED, days), task(learner, period, without)
                 if days and AGGREGATE in replay.policies:
                     usable = both if learner.model.learns_from_aggregate else alone
                     yield trial(AGGREGATE, days), task(learner, period, usable)

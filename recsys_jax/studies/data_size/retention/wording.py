@@ -1,7 +1,8 @@
 """The findings in sentences, for a privacy officer. The answer names no model and no flag."""
 
 import datetime
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from recsys_jax.datasets import aggregate
 from recsys_jax.datasets.calendar_days import YEAR, iso
@@ -130,6 +131,21 @@ def _advice(config: RetentionConfig, replay: Replay, found: Replayed, policy: st
     return f"keep {_days(verdict.days)}. {cost}{who}"
 
 
+def worth_of_the_list(worth: Sequence[Mapping[str, Any]]) -> list[str]:
+    """From the rows of the summary's `product_list`."""
+    parts = []
+    for days in dict.fromkeys(row["days"] for row in worth):
+        ranges = []
+        for group, whose in ((EVERYONE, ""), ("new_items", " for new items")):
+            if found := [r[group] for r in worth if r["days"] == days and r[group] is not None]:
+                ends = dict.fromkeys(f"{end(found):+z.1%}" for end in (min, max))
+                ranges.append(f"{' to '.join(ends)}{whose}")
+        kept = _days(days) if days else "every order"
+        parts += [f"with {kept} kept, by {', and by '.join(ranges)}"] * bool(ranges)
+    worth_of = f" It changed the right recommendations: {'; '.join(parts)}." * bool(parts)
+    return [f"Every test used the product list, so keep that.{worth_of}"] * bool(worth)
+
+
 def _markets_apart(replay: Replay, found: Replayed, policy: str) -> str:
     safe = []
     for market in replay.data.markets if len(replay.data.markets) > 1 else ():
@@ -243,6 +259,11 @@ def notes(config: RetentionConfig, replay: Replay) -> list[str]:
             "by that of keeping every order. Those customers still count in the tests."
         ]
         * bool(config.opt_out),
+        *[
+            "The product list was as it stood on each day of a test. A product joined it on its "
+            "launch date, or else on the day after its first sale."
+        ]
+        * bool(replay.data.products),
         f"The answer holds for the recommenders that were tried: {listed(models)}.",  # type: ignore[arg-type]
     ]
 

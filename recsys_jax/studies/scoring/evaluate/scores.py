@@ -136,7 +136,8 @@ def saved_label(saved: SavedModel) -> str:
 def _score_saved(saved: SavedModel, own: Model | None, test: HeldOut, monitor: Monitor) -> Outcome:
     scorer, counts = next_item_model.restored(saved, own), saved.arrays["item_counts"]
     questions = test.questions(saved.vocabularies["items"], None)
-    return fits.score(scorer, test, questions, counts, counts, monitor)
+    offered = np.maximum(counts, saved.arrays.get(next_item_model.LISTED, 0))
+    return fits.score(scorer, test, questions, offered, counts, monitor)
 
 
 def best_trials(results: Mapping[Entrant, FitResult]) -> dict[tuple[str, int, str], Entrant]:
