@@ -246,7 +246,7 @@ class NextItemModel:
 
     @functools.cached_property
     def _on_offer(self) -> np.ndarray:
-        """A model understands the items of its sources and of older lists, but recommends its own."""
+        """It understands the items of its sources and of older lists, but recommends its own."""
         arrays = self._saved.arrays
         return (arrays["item_counts"] > 0) | arrays.get(
             LISTED, not self._saved.config.get("target")

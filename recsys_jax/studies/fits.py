@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from recsys_jax.datasets import aggregate, products
+from recsys_jax.datasets.calendar_days import days_of
 from recsys_jax.datasets.session_data import SessionData, market_key
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.vocabulary import UNKNOWN, Vocabulary
@@ -38,6 +40,7 @@ from recsys_jax.options import settings_of
 from recsys_jax.runs.cell import Cell, Grouping, Outcome
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest, seed_of
+from recsys_jax.studies.product_lists import DayByDay
 
 NO_LOSS = "none"
 OFFERED_TO_METRICS = ("item_ids", "market")
@@ -91,6 +94,7 @@ class HeldOut:
     detailed: bool = False  # Whether to keep what `evaluate` needs for its groups and intervals.
     whole_orders: bool = False  # All of a session's items are asked for, from an empty cart.
     also_unlinked: bool = False  # Each prediction is asked for again without its customer.
+    launches: pa.Table | None = None  # The products that join the list during the test.
 
     @functools.cached_property
     def predictions(self) -> np.ndarray:
@@ -118,15 +122,21 @@ class HeldOut:
         # A user's metrics are worked out from the stored lists, so their code plays no part.
         kept = bool(self.own_metrics), self.detailed
         asked = self.ks, self.last_item, self.longest_cart, self.whole_orders, self.also_unlinked
-        return digest(data.fingerprint(), data.persons, asked, kept)
+        later = self.launches and repr(self.launches.to_pydict())
+        return digest(data.fingerprint(), data.persons, asked, kept, *[later] * bool(later))
 
-    def questions(self, items: Vocabulary, known: SessionData | None) -> evaluation.Questions:
+    def questions(
+        self, items: Vocabulary, known: SessionData | None, known_from: np.ndarray | None = None
+    ) -> evaluation.Questions:
         """For a model of these `items`, which was fitted on a part of the `known` data."""
         data = self.data.take(self.sessions)
         sessions = data.sessions
         if items is not data.vocabulary:
             own = items.encode(data.vocabulary.ids.to_pylist())
             sessions = Sessions(own[sessions.items], sessions.offsets)
+        if known_from is not None and data.times is not None:  # [items]: a day
+            early = days_of(data.times)[sessions.session_of_events()] < known_from[sessions.items]
+            sessions = Sessions(np.where(early, UNKNOWN, sessions.items), sessions.offsets)
         customers = data.persons_among(known) if known else None
         if self.whole_orders:
             return evaluation.Questions.of_orders(sessions, data.times, customers)
@@ -233,12 +243,25 @@ class FitResult:
 
 def fit_many(tasks: Sequence[FitTask], run: Run, reuse_siblings: bool = False) -> list[FitResult]:
     """Fits and scores. Equal tasks are computed once, and stored ones not again."""
-    described = functools.cache(_described)
+    described, unsold = functools.cache(_described), functools.cache(products.with_unsold)
+    tasks = [
+        dataclasses.replace(task, data=unsold(task.data))
+        if task.learner.model.uses_products
+        else task
+        for task in tasks
+    ]
     cells = [_cell(task, *described(task.data)) for task in tasks]
     return [
-        FitResult(outcome, task.test, task.data.vocabulary, task.market)
+        FitResult(outcome, task.test, _scored_items(task), task.market)
         for task, outcome in zip(tasks, run.compute(cells, reuse_siblings), strict=True)
     ]
+
+
+def _scored_items(task: FitTask) -> Vocabulary:
+    """A model that can take a newer product list also gets the launches during its test."""
+    model, items = task.learner.model, task.data.vocabulary
+    later = task.data.products and model.uses_products and model.restore and task.test
+    return aggregate.widened(items, later.launches) if later and later.launches else items
 
 
 def _described(data: SessionData) -> tuple[str, LengthProfile]:
@@ -287,7 +310,7 @@ def _inputs(task: FitTask, profile: LengthProfile, monitor: Monitor) -> FitInput
         catalogue_size=len(data.vocabulary),
         item_ids=data.item_ids,
         market=task.market,
-        products=_products(data),
+        products=data.products and products.aligned(data.products, data.vocabulary),
         times=None if data.times is None else data.times[chosen],
         end_times=None if data.end_times is None else data.end_times[chosen],
         customers=None if data.persons is None else data.persons[chosen],
@@ -304,14 +327,6 @@ def _inputs(task: FitTask, profile: LengthProfile, monitor: Monitor) -> FitInput
         profile=profile,
         monitor=Stage(monitor, "fit", 0, task.learner.fit_share),
     )
-
-
-def _products(data: SessionData) -> pa.Table | None:
-    """The product list in the order of the items."""
-    if data.products is None:
-        return None
-    rows = Vocabulary(data.products["item"].combine_chunks()).encode(data.item_ids)
-    return data.products.take(pa.array(rows, mask=rows == UNKNOWN))
 
 
 def _one_item_orders(task: FitTask) -> OneItemOrders | None:
@@ -377,8 +392,15 @@ def _outcome(task: FitTask, inputs: FitInputs, scorer: Scorer, monitor: Monitor)
         return prefixed("scorer/", scorer.arrays())
     data, monitor = task.data, Stage(monitor, "score", task.learner.fit_share, 1)
     learned = dataclasses.replace(data, sessions=inputs.sessions).item_counts()
-    questions = task.test.questions(data.vocabulary, data)
-    return score(scorer, task.test, questions, data.item_counts(task.market), learned, monitor)
+    counts, items, known_from = data.item_counts(task.market), _scored_items(task), None
+    if data.products and task.learner.model.uses_products:  # What is listed is on offer.
+        counts = np.maximum(counts, products.rows_of(data.products, data.vocabulary) != UNKNOWN)
+    if items is not data.vocabulary:
+        scorer = growing = DayByDay(scorer, len(counts), items, task.test.launches)
+        more, known_from = (0, len(items) - len(counts)), growing.known_from
+        counts, learned = np.pad(counts, more, constant_values=1), np.pad(learned, more)
+    questions = task.test.questions(items, data, known_from)
+    return score(scorer, task.test, questions, counts, learned, monitor)
 
 
 def score(

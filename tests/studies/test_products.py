@@ -14,6 +14,7 @@ from recsys_jax.datasets.calendar_days import DAY, day_of_iso
 from recsys_jax.datasets.simulated_shop import simulate_export, simulate_products
 from recsys_jax.datasets.vocabulary import Vocabulary
 from recsys_jax.nextitem.carts import Ranking
+from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
 
 ORDERS, PRODUCTS = simulate_export(60, 12, 40, 0), simulate_products(60, 40, 0)
@@ -126,7 +127,7 @@ def test_retention_shows_a_model_each_days_list_and_no_more(dated):
     def fit(inputs):
         known.append(inputs.products and {*inputs.item_ids})
         if not inputs.products:
-            return rj.nextitem.models.MODELS["popularity"].fit(inputs)
+            return MODELS["popularity"].fit(inputs)
         return Newest(joins, {}).with_products(inputs.products)
 
     spy = Model("spy", fit, restore=fit, uses_products=True, on_host=True)

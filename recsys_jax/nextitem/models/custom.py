@@ -47,7 +47,14 @@ def custom_model(name: str, fit: Callable[..., Score], version: str | None = Non
         score = fit(sessions, inputs.catalogue_size, inputs.seed, **asked)
         return _DenseScorer(name, score, asked_for(score, 1, ("times", "customers"), "`score`"))
 
-    return Model(name, fit_scorer, version=version or "", reusable=bool(version), asks=asks)
+    return Model(
+        name,
+        fit_scorer,
+        version=version or "",
+        reusable=bool(version),
+        asks=asks,
+        uses_products="products" in asks,
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -154,7 +154,7 @@ def analyse(
     )
     row = {"market": ", ".join(markets), "model": learner.model.name, "loss": learner.loss}
     size = {"sessions": len(data.sessions), "items": len(data.vocabulary)}
-    size |= {"items": np.count_nonzero(counts)} if config.target else {}
+    size |= {"items": int(np.count_nonzero(counts))} if config.target else {}
     summary = {"data": data.summary(), "scale": config.scale}
     return Analysis(pa.Table.from_pylist([row | size]), summary, learner, model)
 

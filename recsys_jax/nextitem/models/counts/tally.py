@@ -93,10 +93,11 @@ class Tally:
     def widened(self, size: int) -> "Tally":
         more = size - len(self.items)
         return Tally(
-            *(np.pad(counts, (0, more)) for counts in (self.items, self.repeats)),
-            fresh_items=np.pad(self.fresh_items, ((0, 0), (0, more))),
-            pair_keys=self.pair_keys + self.pair_keys // len(self.items) * more,
-            pairs=self.pairs,
+            np.pad(self.items, (0, more)),
+            np.pad(self.repeats, (0, more)),
+            np.pad(self.fresh_items, ((0, 0), (0, more))),
+            self.pair_keys + self.pair_keys // len(self.items) * more,
+            self.pairs,
         )
 
     def __add__(self, other: "Tally") -> "Tally":

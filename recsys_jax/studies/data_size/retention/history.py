@@ -73,7 +73,7 @@ class OrderHistory:
             orders = orders.take(np.flatnonzero(usable))
         listed = self.data.products and launched(self.data.products, -np.inf, day)
         kept = self.data.take(self.kept(day, days))
-        return dataclasses.replace(kept, one_item_orders=orders, products=listed)
+        return dataclasses.replace(kept, one_item_orders=orders, products=listed or None)
 
     def launches(self, period: Period) -> pa.Table | None:
         """The products that join the list after the period's first day."""
