@@ -145,7 +145,7 @@ def test_the_product_list_comes_in_the_order_of_the_items():
 
     data = dataclasses.replace(data, products=listed)
     run("evaluate", data, market="a", models=rj.custom_model("mine", fit))
-    assert seen == [["z", None, "x", *[None] * 9, "y"]]
+    assert seen == [["z", None, "x", *[None] * 9, "w", "y"]]
 
 
 @pytest.mark.parametrize("study", [*STUDIES, "transfer"])
