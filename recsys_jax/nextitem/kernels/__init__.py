@@ -73,7 +73,8 @@ def summed_loss(
     found = _for_loss(kernels, loss, scored, sampled)
     if kernels.name != "cpu":
         return found
-    return cpu_losses.InChunks(found, cpu_losses.Chunks.for_profile(room, batch_size, scored))
+    chunks = cpu_losses.Chunks.for_profile(room, batch_size, scored)
+    return cpu_losses.InChunks(found, chunks)  # type: ignore[return-value]
 
 
 @functools.lru_cache(32)

@@ -206,7 +206,7 @@ class Packed(NamedTuple):
 class StepBlock(NamedTuple):
     """The steps of one call to the device, for all slots."""
 
-    packed: Packed
+    packed: Any  # A `Packed`
     depths: Any  # int32 [K]: the longest row of any slot
     steps: Any  # int32 []: only so many of the K are taken
 

@@ -44,7 +44,7 @@ def _of_unscaled_sasrec(stored: dict[str, np.ndarray], wanted: Mapping[str, Any]
     That one did not scale its embeddings either. Each layer normalises what it reads, so it is
     enough to scale all else that is added to them. The network may be part of a user's own.
     """
-    changed = {}
+    changed: dict[str, np.ndarray] = {}
     for name in wanted.keys() - stored.keys():
         found = re.fullmatch(r"((.*)layers_\d+/)attention/bias", name)
         if not found:
