@@ -16,6 +16,7 @@ from recsys_jax.minimization import cut_off, folding, forgetting, order_rows, ov
 from recsys_jax.minimization.cut_off import CutOff
 from recsys_jax.minimization.folding import Candidates, Counts
 from recsys_jax.minimization.order_rows import Export, OrderRows
+from recsys_jax.minimization.overlap import greatest
 from recsys_jax.minimization.policy import Conditions, MinimizeConfig
 from recsys_jax.minimization.state import FolderState, is_on_time, keyed_hashes
 from recsys_jax.readers import kept_folder
@@ -99,11 +100,12 @@ class _Fates:
         forgotten = forgetting.forget(self.config, orders, self.reading, self.state)
         self.drop(FORGOTTEN, forgotten.rows)
         found = self._choose_rows(conditions)
+        key = overlap.split_by_day(orders, found.key, self.stays, self.config.keep_days or 0)
         # Each refund expires by itself, and so does each row without an id, however alike.
         loose = len(self.old) + np.arange(len(self.old))
-        order = np.where((orders.session == MISSING) | orders.refund, loose, found.key)
+        order = np.where((orders.session == MISSING) | orders.refund, loose, key)
         late = self._skip_what_has_expired(order, found)
-        cut, days, first_seen = self._date(order, found.key)
+        cut, days, first_seen = self._date(order, key)
         expired, kept = self.stays & (days < cut.day), self.stays & (days >= cut.day)
         table, completed = orders.only(kept, forgotten.rows, self.reading)
         self._check_dates(table, orders.time[kept])
@@ -113,7 +115,7 @@ class _Fates:
         if self.config.aggregate:
             folded[: len(self.state.folded)] = list(map(int, self.state.folded))
             candidates = Candidates(
-                np.where(self.stays, order, MISSING), days, _greatest(found.key, folded)
+                np.where(self.stays, order, MISSING), days, greatest(key, folded)
             )
             counts, folded, figures["aggregate"] = folding.fold(
                 self.config, orders, self.reading, candidates, cut.day, self.counts
@@ -157,7 +159,8 @@ class _Fates:
         self.state = dataclasses.replace(self.state, conditions=conditions.to_store(on_time))
         for one in on_time:
             self.drop(f"{FAILS}{one.without_values()}", failures.pop(one))
-        found = overlap.match(self.orders, self.stays & self.old, self.stays & ~self.old)
+        sides = self.stays & self.old, self.stays & ~self.old
+        found = overlap.match(self.config, self.orders, self.reading, *sides)
         self.drop(REPLACED, found.replaced)
         offered = int(np.count_nonzero(self.stays & ~self.old))
         self._drop_other_markets()
@@ -312,18 +315,16 @@ class _Fates:
         """
         config, time = self.config, self.orders.time
         dated = self.stays & ~np.isnan(time)
-        days = _greatest(order, np.where(dated, days_of(time), -np.inf))
-        one_each = np.flatnonzero(dated)[np.unique(order[dated], return_index=True)[1]]
-        known = _greatest(
-            key, np.where(self.old, np.nan_to_num(days_of(time), nan=np.inf), -np.inf)
-        )
+        days = greatest(order, np.where(dated, days_of(time), -np.inf))
+        one_each = np.flatnonzero(dated)[np.unique(key[dated], return_index=True)[1]]
+        known = greatest(key, np.where(self.old, np.nan_to_num(days_of(time), nan=np.inf), -np.inf))
         cut = cut_off.choose(config, days[one_each], (days > known)[one_each], self.before)
         time[days_of(time) > max(cut.as_of + YEAR, calendar_days.today() + 1)] = np.nan
         first_seen = np.full(len(time), cut.as_of - 1)
         first_seen[list(map(int, self.state.first_seen))] = list(self.state.first_seen.values())
-        first_seen = -_greatest(key, -first_seen)
+        first_seen = -greatest(key, -first_seen)
         days = np.where(np.isnan(time), first_seen, days_of(time))
-        days = _greatest(order, np.where(self.stays, days, -(2**40)).astype(np.int64))
+        days = greatest(order, np.where(self.stays, days, -(2**40)).astype(np.int64))
         if self.last and (config.keep_days or 0) < (
             longer := self.last.receipt["policy"]["keep_days"]
         ):
@@ -343,11 +344,3 @@ class _Fates:
                 f"The dates of {moved:,} rows would be read otherwise once the rows stand in one "
                 "file, so nothing is written. Give every row its date, as 2024-03-31 14:05:00."
             )
-
-
-def _greatest(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each value, the greatest in its group."""
-    found = np.zeros(groups.max(initial=0) + 1, values.dtype)
-    found[groups] = values
-    np.maximum.at(found, groups, values)
-    return found[groups]

@@ -16,7 +16,7 @@ from recsys_jax.readers.formats import whole_rows
 from recsys_jax.readers.grouping import filled, group_starts, lengths_of, stable_order
 from recsys_jax.readers.ids import MISSING
 from recsys_jax.readers.kept_folder import KeptFolder, Reading
-from recsys_jax.readers.layout import OF_ORDER
+from recsys_jax.readers.layout import OF_ORDER, Layout
 from recsys_jax.readers.loading import opened
 from recsys_jax.readers.preparation import check_ids, in_order
 from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
@@ -195,6 +195,8 @@ def _read(
     with opened(source, options, SESSIONS) as tables:
         parts = list(tables.parts)
         tables = tables._replace(parts=parts, every_row=True)
+        if last and not options.quantity_column:
+            _carry_quantity(last.reading, tables.layout, parts[0].table.headers)
         events = read_events(tables, records=True, conditions=conditions)
         key = [tables.layout.columns[role] for role in tables.layout.parts("session")]
         pieces = [whole_rows.of(part.table, merged=key) for part in parts]
@@ -237,6 +239,13 @@ def _read(
         OrderRows.of(rows, events, tables),
     )
     return Export(orders, reading, is_parquet, failures, duplicates, tables.account.warnings)
+
+
+def _carry_quantity(old: Reading, layout: Layout, headers: Sequence[str]) -> None:
+    """An export of refunds alone would pass for a stock ledger, and its rows for the sales."""
+    if (name := old.columns.get("quantity")) in (names := whole_rows.names_of(headers)):
+        layout.put("quantity", [names.index(name)], "as in the last run")
+        layout.warnings[:] = [text for text in layout.warnings if "stock ledger" not in text]
 
 
 def _shared(new: Reading, last: KeptFolder, id_is_named: bool) -> Reading:

@@ -1,6 +1,7 @@
 """Matches a new export with the folder's rows, so that nothing counts twice or is lost."""
 
 import collections
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,10 +12,14 @@ from recsys_jax.datasets.calendar_days import DAY, days_of
 from recsys_jax.datasets.session_data import market_key
 from recsys_jax.errors import InputError
 from recsys_jax.minimization.order_rows import OrderRows
-from recsys_jax.readers.ids import MISSING
+from recsys_jax.minimization.policy import MinimizeConfig
+from recsys_jax.readers.formats.whole_rows import names_of
+from recsys_jax.readers.ids import MISSING, combined
+from recsys_jax.readers.kept_folder import Reading
 
 _FEWEST = 3  # Fewer moments or orders may be equal by chance, as where exports meet within a day.
-_REUSED = "Add the day or the customer to the ids, as in --session_column=id+date:day."
+_LONGEST_ORDER = 30  # days
+_REUSED = "Add the day, store or customer to the ids, as in --session_column=id+date:day."
 
 
 class Overlap(NamedTuple):
@@ -53,7 +58,9 @@ class _Versions(NamedTuple):
         return cls(np.bincount(key, minlength=count), begins, ends, contents, customer)
 
 
-def match(orders: OrderRows, old: np.ndarray, new: np.ndarray) -> Overlap:
+def match(
+    config: MinimizeConfig, orders: OrderRows, reading: Reading, old: np.ndarray, new: np.ndarray
+) -> Overlap:
     """The export's version of an order replaces the rows of the stretch of time that it covers.
 
     Rows outside that stretch stay, since two exports may each hold a part of a session.
@@ -74,18 +81,61 @@ def match(orders: OrderRows, old: np.ndarray, new: np.ndarray) -> Overlap:
     replaced = old & both[key] & ~(orders.time < now.begins[key]) & ~(orders.time > now.ends[key])
     replaced &= ~_cut_in_two(orders, key, old, new)
 
-    # An order whose date was corrected has the same items, at one other moment. A second refund
-    # of an item looks just like that.
+    # An order whose date was corrected has the same items, at one other moment. So has a second
+    # refund, a refund without a negative quantity, or an order of another till.
     apart = both & ((now.begins > was.ends) | (now.ends < was.begins)) & ~orders.refund[first_row]
     redated = apart & (now.begins == now.ends) & (was.begins == was.ends)
     redated &= now.contents == was.contents
-    _refuse_reused_ids(was, now, both, apart, redated)
+    lacking = (was.begins >= np.fmin.reduce(now.begins)) & (was.ends <= np.fmax.reduce(now.ends))
+    lacking &= (was.customer == now.customer) & (was.customer != MISSING) & (both & ~apart).any()
+    redated &= lacking | _says_the_same(orders, reading, key, redated[key] * (1 * new - old))
+    _refuse_reused_ids(config, was, now, both & ~orders.refund[first_row], apart)
     _refuse_renamed(was, now, both, np.bincount(key[orders.row[old[orders.row]]], None, len(both)))
     replaced |= old & redated[key]
     in_its_place = new & both[key] & (redated[key] | ~(orders.time < was.begins[key]))
     shortened = np.count_nonzero(np.bincount(key[replaced], minlength=len(both)) > now.rows)
     moved_to = np.unique(orders.market[new & np.isin(key, list(moves.values()))])
     return Overlap(key, replaced, in_its_place, moved_to, int(shortened))
+
+
+def _says_the_same(
+    orders: OrderRows, reading: Reading, key: np.ndarray, side: np.ndarray
+) -> np.ndarray:
+    """For each key, whether its rows of the sides 1 and -1 differ only in when and where."""
+    free = [reading.columns.get(role) for role in ("time", "clock", "position", "market")]
+    compared = [name not in free for name in names_of(orders.rows.column_names)]
+    rows, sums = np.flatnonzero(side), np.zeros(key.max() + 1, np.int64)
+    said = [hash(tuple(itertools.compress(cells, compared))) for cells in orders.texts(rows)]
+    np.add.at(sums, key[rows], side[rows] * np.array(said, np.int64))
+    return sums == 0
+
+
+def split_by_day(
+    orders: OrderRows, key: np.ndarray, stays: np.ndarray, keep_days: int
+) -> np.ndarray:
+    """The keys, with one for each day of an id that is used for long, or by several customers.
+
+    An order is as old as its last row, so the first rows of such an id might never expire.
+    """
+
+    def spread(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        high, low = (greatest(key, np.where(stays & known, v, -np.inf)) for v in (values, -values))
+        return high + low
+
+    days, dated = days_of(orders.time), ~np.isnan(orders.time)
+    reused = spread(days, dated) > min(keep_days, _LONGEST_ORDER)
+    reused |= spread(orders.customer, orders.customer != MISSING) > 0
+    if not reused.any():
+        return key
+    return combined([key, np.unique(np.where(reused, days, 0), return_inverse=True)[1]])
+
+
+def greatest(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value, the greatest in its group."""
+    found = np.zeros(groups.max(initial=0) + 1, values.dtype)
+    found[groups] = values
+    np.maximum.at(found, groups, values)
+    return found[groups]
 
 
 def _keys(orders: OrderRows) -> tuple[np.ndarray, np.ndarray]:
@@ -144,20 +194,19 @@ def _cut_in_two(orders: OrderRows, key: np.ndarray, old: np.ndarray, new: np.nda
 
 
 def _refuse_reused_ids(
-    was: _Versions, now: _Versions, both: np.ndarray, apart: np.ndarray, redated: np.ndarray
+    config: MinimizeConfig, was: _Versions, now: _Versions, both: np.ndarray, apart: np.ndarray
 ) -> None:
     known = (was.customer != MISSING) & (now.customer != MISSING)
-    if others := np.count_nonzero(apart & known & (was.customer != now.customer)):
-        raise InputError(
-            f"{others:,} of the folder's order ids come again at another time, from another "
-            f"customer, so ids seem to be used again. {_REUSED}"
-        )
+    changed = both & (now.contents != was.contents)
+    others = np.count_nonzero((apart | changed) & known & (was.customer != now.customer))
     far = (now.begins > was.ends + DAY) | (now.ends < was.begins - DAY)
-    others = np.count_nonzero(apart & far & ~known & ~redated)
-    if others >= _FEWEST and 2 * others > np.count_nonzero(both):
-        raise InputError(
-            f"{others:,} of the folder's order ids come again on other days, with other items, so "
-            f"ids seem to be used again. {_REUSED}"
+    at_once = (now.begins == was.begins) & (now.ends == was.ends)  # as in a file of another till
+    nameless = np.count_nonzero(changed & (far | at_once) & ~known)
+    if others or (nameless >= _FEWEST and 2 * nameless > np.count_nonzero(both)):
+        config.require_confirmation(
+            f"{others or nameless:,} of the folder's order ids come again with "
+            f"{'another customer' if others else 'other items'}, so ids seem to be used again. "
+            f"{_REUSED}"
         )
 
 

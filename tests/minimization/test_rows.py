@@ -323,9 +323,59 @@ def test_a_refund_replaces_no_sale_expires_by_its_own_date_and_is_never_folded()
     assert [row for row in kept("out") if row[0] == "S"] == second
 
 
-@pytest.mark.parametrize("ahead", [3, 6, 13])
-def test_a_date_a_few_days_ahead_makes_nothing_expire(ahead):
-    rows = between(shop(), 0, 90) + order("SLIP", 89 + ahead, "CUST001", "a")
+@pytest.mark.parametrize("mark", [["-1", ""], ["1", "refund"]])
+def test_an_export_of_refunds_alone_replaces_no_sale(mark):
+    sales = between(shop(), 60, 90)
+    run(write("in.csv", sales), keep_days=60)
+    refunds = [[row[0], date(91), *row[2:5], *mark] for row in sales]
+    receipt = run(write("in.csv", refunds))
+    assert kept("out") == sales + refunds and not warned(receipt, "negative")
+    assert receipt["kept_rows"]["refunds"] == len(refunds) * (mark[0] == "-1")
+
+
+def test_an_order_that_the_export_has_only_under_a_new_date_is_there_once():
+    rows = between(shop(), 60, 90)
+    run(write("in.csv", rows), keep_days=60)
+    rows = [[r[0], date(90), *r[2:6], "paid"] if r[0] == "ORD0260" else r for r in rows]
+    run(write("in.csv", rows))
+    assert kept("out") == rows
+
+
+def test_an_id_that_is_used_again_keeps_no_old_row_alive():
+    rows = shop(days=180) + order("TWO", 50, "ann", "ab") + order("TWO", 70, "bob", "cd")
+    rows += [row for day in range(0, 180, 20) for row in order("TAB", day, "eve", [f"t{day}", "t"])]
+    for start, end in ((0, 90), (90, 120), (0, 150), (140, 180)):
+        run(
+            write("in.csv", between(rows, start, end)),
+            keep_days=30,
+            aggregate=True,
+            min_customers=1,
+        )
+        assert sorted(kept("out")) == sorted(between(rows, end - 30, end))
+        assert sum(counts_in("out").values()) == len(between(rows, 0, end - 30))
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_another_till_with_the_same_ids_replaces_nothing(named):
+    north, south = (
+        [
+            [*row[:6], till]
+            for n in range(40)
+            for row in order(str(n), date(n // 4), f"{till}{n}" * named, ["a", f"{till}{n % 7}"])
+        ]
+        for till in "NS"
+    )
+    run(write("in.csv", north), keep_days=30)
+    with pytest.raises(rj.InputError, match="used again"):
+        run(write("in.csv", south))
+    run("in.csv", reading=rj.ReadOptions(session_column="order_id+note"))
+    assert kept("out") == north + south
+
+
+@pytest.mark.parametrize(("ahead", "quantity"), [(3, "1"), (6, "1"), (13, "1"), (13, "-1")])
+def test_a_date_a_few_days_ahead_makes_nothing_expire(ahead, quantity):
+    slip = order("SLIP", 89 + ahead, "CUST001", "abcdefghijkl", quantity=quantity)
+    rows = between(shop(), 0, 90) + slip
     receipt = run(write("in.csv", rows), keep_days=30)
     assert kept("out") == between(rows, 60, 120) and warned(receipt, "may be slips")
 
