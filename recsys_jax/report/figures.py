@@ -105,7 +105,7 @@ def _page(
     for place, index in enumerate(shown):
         panel, axes = spec.panels[index], figure.add_subplot(rows, canvas.columns, place + 1)
         letter = f"({string.ascii_lowercase[index % 26] * (index // 26 + 1)}) " * spec.lettered
-        room = canvas.width / canvas.columns - 0.03 * canvas.points
+        room = canvas.width / canvas.columns - 0.06 * canvas.points
         axes.set_title(canvas.wrapped(letter + panel.title, room))
         if isinstance(panel, HeatMap):
             _draw_heat_map(axes, panel, canvas)

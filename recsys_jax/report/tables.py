@@ -13,6 +13,8 @@ from recsys_jax.runs.folder import MAKER
 
 _NEVER_WRAP = 10_000
 _WIDEST_CELL, _WIDEST_TABLE = 32, 55  # In letters, for LaTeX.
+_NUMBER = r"([+-]?\d+(?:\.\d+)?%?)"
+_COMPOUND = re.compile(rf"(?:{_NUMBER}(?: \+- {_NUMBER}| \({_NUMBER} to {_NUMBER}\))?)?")
 _LATEX = str.maketrans(
     {letter: f"\\{letter}" for letter in "#$%&_{}"}
     | {letter: f"{{{letter}}}" for letter in "[]*`"}  # After a row's end, [ and * are options.
@@ -49,14 +51,27 @@ def _drawn(shown: Table) -> table.Table:
 
 
 def as_csv(shown: Table) -> bytes:
-    """Numbers keep all their digits."""
-    rows, stream = plain(shown.rows), io.BytesIO()
-    columns = {
-        name: pa.array([None if r.get(name) is None else str(r[name]) for r in rows], pa.string())
-        for name in headings(shown)
-    }
+    """Numbers keep all their digits. A spread or an interval gets columns of its own."""
+    rows, stream, columns = plain(shown.rows), io.BytesIO(), {}
+    for name in headings(shown):
+        cells = ["" if row.get(name) is None else str(row[name]) for row in rows]
+        columns |= _split(name, cells)
     write_csv(pa.table(columns), stream)
     return stream.getvalue()
+
+
+def _split(name: str, cells: list[str]) -> dict[str, list[str]]:
+    found = [_COMPOUND.fullmatch(cell) for cell in cells]
+    parts = [match.groups("") for match in found if match]
+    if len(parts) < len(cells) or not any(any(part[1:]) for part in parts):
+        return {name: cells}
+    return {
+        f"{name}{suffix}": [f"{float(c[:-1]) / 100:.10g}" if "%" in c else c for c in column]
+        for suffix, column in zip(
+            ("", " sd", " low", " high"), zip(*parts, strict=True), strict=True
+        )
+        if any(column)
+    }
 
 
 def as_latex(shown: Table, simulated: bool) -> bytes:

@@ -60,6 +60,15 @@ def test_names_stay_text_in_latex_and_csv():
     assert rows[0]["n"] == "-0.123456"
 
 
+def test_a_spread_and_an_interval_are_numbers_in_csv():
+    rows = [{"a": "-1.4% +- 8.5%", "b": "-0.1 (-0.2 to +0.3)"}, {"a": "5%", "b": None}]
+    assert tables.as_csv(Table("", rows)).decode().splitlines() == [
+        "a,a sd,b,b low,b high",
+        "-0.014,0.085,-0.1,-0.2,+0.3",
+        "0.05,,,,",
+    ]
+
+
 def test_report_draws_a_released_folder_as_pdf_too(cli, tmp_path):
     run = shutil.copytree(STORED, tmp_path / "run")
     figure = read_presentation(run / "report.json").figures[0]
