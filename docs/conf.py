@@ -11,7 +11,7 @@ from recsys_jax.runs.cluster import Hardware
 project = html_title = "recsys-jax"
 release = importlib.metadata.version(project)
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_external_toc"]
-include_patterns = ["README.md", "BUILD_NOTES.md", "data/README.md", "docs/*.md"]
+include_patterns = ["README.md", "BUILD_NOTES.md", "CHANGELOG.md", "data/README.md", "docs/*.md"]
 external_toc_path = "docs/toc.yml"
 
 myst_heading_anchors = 4  # As on GitHub.

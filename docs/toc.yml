@@ -31,3 +31,5 @@ subtrees:
       - file: docs/formats
       - file: data/README
       - file: BUILD_NOTES
+      - file: docs/internals
+      - file: CHANGELOG
