@@ -16,11 +16,16 @@ from recsys_jax.minimization.state import FolderState, keyed_hashes
 from recsys_jax.readers import columns
 from recsys_jax.readers.cells import as_text_or_empty, flags, null_where
 from recsys_jax.readers.formats.arrow import memory_table
-from recsys_jax.readers.id_lists import EMAIL_HEADER, CustomerList, among
-from recsys_jax.readers.ids import MISSING
+from recsys_jax.readers.id_lists import CustomerList, among
+from recsys_jax.readers.ids import MISSING, combined
 from recsys_jax.readers.kept_folder import Reading
 
 _MOST_ACCOUNTS = 2  # An address that more customers share is a shop's stand-in, and nobody's own.
+_MANY_ORDERS = 20  # So is one with more guest orders, if those are also one in so many of all.
+_OWN_ADDRESS = (
+    "(?!.*(recip|gift|friend|refer|staff|employee|sales|seller|vendor|agent|cashier|supplier"
+    "|merchant|store|owner|manager|driver|created|updated)).*(mail|post|courriel|correo|contact).*"
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,7 +56,7 @@ def forget(
     if not (people or config.forget or config.unforget):
         return Forgetting(people, np.zeros(len(orders.rows), bool))
     emails, encoding = _emails(orders.rows), state.reading.get("encoding", "utf-8")
-    if config.forget and not ("customer" in reading.columns or emails):
+    if config.forget and len(orders.rows) and not ("customer" in reading.columns or emails):
         raise InputError("--forget needs the customers' column. Name it with --customer_column.")
     at_hand = pa.concat_arrays([orders.ids["customer"], *(ids for _, ids in emails)])
     owners, is_at_hand = _owners(people), among(at_hand)
@@ -74,7 +79,11 @@ def forget(
         unmatched.append(listed.unknown(is_known))
         if not config.confirm:
             unmatched[-1].refuse_misspelt(at_hand, ", or add --confirm if it is someone else")
-        people = {one: [] for one in keyed_hashes(listed.ids.to_pylist(), state.key)} | people
+        ids = listed.ids.to_pylist()
+        taken = set(map(_as_number, {*at_hand.to_pylist()} - {*ids}))
+        for one in ids:  # A spreadsheet may drop the leading zeros, in the list or in an export.
+            person, *number = keyed_hashes([one, *{_as_number(one)} - taken], state.key)
+            people.setdefault(person, []).extend(number)
         counts["forget"] = {"listed": len(listed.ids), "match_nobody": len(unmatched[-1].ids)}
     rows = _theirs(orders, emails, people, state.key)
     people = {one: sorted(set(people[one]) - {one}) for one in sorted(people)}
@@ -91,7 +100,11 @@ def _theirs(
 
     A listed address leads to its customer's id, and a customer's addresses to their guest orders.
     """
-    customer, accounts = orders.customer, keyed_hashes(orders.ids["customer"].to_pylist(), key)
+    customer, names, owners = orders.customer, orders.ids["customer"].to_pylist(), _owners(people)
+    spellings = keyed_hashes(names, key), keyed_hashes(map(_as_number, names), key)
+    accounts = [number if number in owners else one for one, number in zip(*spellings, strict=True)]
+    order_starts = np.unique(orders.order, return_index=True)[1]
+    guests = order_starts[customer[order_starts] == MISSING]
     found, links = np.zeros(len(customer), bool), []
 
     def among_hashes(codes: np.ndarray, hashes: list[str], wanted: Mapping[str, Any]) -> np.ndarray:
@@ -104,6 +117,8 @@ def _theirs(
             np.unique(codes[both] * len(accounts) + customer[both]), len(accounts) or 1
         )
         own = np.bincount(address)[address] <= _MOST_ACCOUNTS
+        as_guest = np.bincount(codes[guests] + 1, minlength=len(hashes) + 1)[address + 1]
+        own &= as_guest <= max(_MANY_ORDERS, len(order_starts) / _MANY_ORDERS)
         links += [(hashes[a], accounts[b]) for a, b in zip(address[own], account[own], strict=True)]
         found |= among_hashes(codes, hashes, people)
     for address, account in links:
@@ -116,11 +131,16 @@ def _theirs(
     owners = _owners(people)
     for codes, hashes in addresses:
         found |= among_hashes(codes, hashes, owners) & (customer == MISSING)
-    found |= np.isin(orders.order, orders.order[found & (orders.order != MISSING)])
+    bought = combined([orders.order, customer + 1])  # An id may be used by several customers.
+    found |= np.isin(bought, bought[found & (bought != MISSING)])
     found |= among_hashes(customer, accounts, owners)
     # A later refund, or a later version of the order, may no longer name its customer.
     ids = orders.session.astype(np.int64) * len(orders.ids["market"]) + orders.market
     return found | (customer == MISSING) & np.isin(ids, ids[found & (orders.session != MISSING)])
+
+
+def _as_number(customer: str) -> str:
+    return f"#{customer.lstrip('0')}" if customer.isdecimal() else customer
 
 
 def _owners(people: Mapping[str, list[str]]) -> dict[str, str]:
@@ -131,10 +151,10 @@ def _emails(rows: pa.Table) -> list[tuple[np.ndarray, pa.Array]]:
     """For each column of the customers' addresses, each row's code and the addresses."""
     table, found = memory_table(rows), []
     for i, header in enumerate(table.headers if len(rows) else ()):
-        if i not in table.lists and columns.named_like(EMAIL_HEADER, [columns.key(header)]):
+        if i not in table.lists and columns.named_like(_OWN_ADDRESS, [columns.key(header)]):
             text = pa.concat_arrays([as_text_or_empty(b.columns[0]) for b in table.batches([i])])
             text = null_where(pc.invert(pc.match_substring(text, "@")), text)
             coded = spelt_alike(text).dictionary_encode()
             codes = coded.indices.fill_null(MISSING).to_numpy().astype(np.int64)
             found.append((codes, coded.dictionary))
-    return found
+    return [(codes, ids) for codes, ids in found if len(ids)]

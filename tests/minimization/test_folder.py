@@ -179,6 +179,32 @@ def test_a_guest_order_with_the_customers_address_goes_too_but_not_one_with_the_
     assert sorted(kept("out")) == sorted(stay) and "cust022" not in everything_in("out").lower()
 
 
+def test_an_erasure_takes_no_order_of_a_till_or_of_another_customer_with_the_same_id():
+    def sold(name, customer, address, day=80):
+        return [[*row[:6], address] for row in order(name, day, customer, "ab")]
+
+    theirs = sold("A", "ann", "ann@example.org") + sold("B", "", "ann@example.org")
+    theirs += sold("C", "ann", "till@shop.example")
+    others = [row for n in range(25) for row in sold(f"T{n}", "", "till@shop.example")]
+    others += sold("A", "bob", "bob@example.org", 81)
+    run(write("in.csv", theirs + others, [*HEADER[:6], "E-mail zákazníka"]), keep_days=30)
+    run(None, forget=listing("ann@example.org"))
+    assert kept("out") == others
+
+
+@pytest.mark.parametrize(("listed", "later"), [("031", "31"), ("41", "041")])
+def test_the_forgotten_do_not_return_when_a_spreadsheet_changes_their_ids(listed, later):
+    rows = [[*row[:2], row[2].removeprefix("CUST"), *row[3:]] for row in ROWS]
+    run(month(3, rows), keep_days=30, forget=listing(listed))
+    april = between(rows, 90, 95)
+    run(write("in.csv", april + order("N", 94, later, "ab")))
+    assert "N" not in {row[0] for row in kept("out")} and april[-1] in kept("out")
+    with pytest.raises(rj.InputError, match="rounded them"):
+        run(write("in.csv", april + order("N", 94, "6.12346E+12", "ab")))
+    run(write("in.csv", order("N", 94, later, "ab")), unforget=listing(listed))
+    assert kept("out")[-1][0] == "N"
+
+
 def test_starting_anew_beside_or_over_an_earlier_result_stops(cli):
     run(month(3), keep_days=30, aggregate=True)
     policy = ("minimize", "--data=in.csv", "--keep_days=30", "--aggregate")
