@@ -19,7 +19,6 @@ from recsys_jax.readers.kept_folder import Reading
 
 _FEWEST = 3  # Fewer moments or orders may be equal by chance, as where exports meet within a day.
 _LONGEST_ORDER = 30  # days
-_REUSED = "Add the day, store or customer to the ids, as in --session_column=id+date:day."
 
 
 class Overlap(NamedTuple):
@@ -200,13 +199,14 @@ def _refuse_reused_ids(
     changed = both & (now.contents != was.contents)
     others = np.count_nonzero((apart | changed) & known & (was.customer != now.customer))
     far = (now.begins > was.ends + DAY) | (now.ends < was.begins - DAY)
-    at_once = (now.begins == was.begins) & (now.ends == was.ends)  # as in a file of another till
-    nameless = np.count_nonzero(changed & (far | at_once) & ~known)
-    if others or (nameless >= _FEWEST and 2 * nameless > np.count_nonzero(both)):
+    at_once = (now.begins == was.begins) & (now.ends == was.ends)
+    unlike = np.count_nonzero(changed & (far & ~known | at_once))
+    if others or (unlike >= _FEWEST and 2 * unlike > np.count_nonzero(both)):
         config.require_confirmation(
-            f"{others or nameless:,} of the folder's order ids come again with "
-            f"{'another customer' if others else 'other items'}, so ids seem to be used again. "
-            f"{_REUSED}"
+            f"{others or unlike:,} of the folder's order ids come again with "
+            f"{'another customer' if others else 'other items'}, and may be lost. If ids are used "
+            "again, add the day, store or customer to them, as in --session_column=id+date:day. If "
+            "files hold parts of orders, give them together, as a folder."
         )
 
 

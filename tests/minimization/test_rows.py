@@ -430,6 +430,13 @@ def test_an_order_that_two_exports_cut_in_two_stays_whole():
     assert kept("out") == rows + whole + between(shop(), 90, 120)
 
 
+def test_a_file_with_other_lines_of_the_same_orders_stops_it():
+    rows = between(shop(), 60, 90)
+    run(write("in.csv", rows[::2]), keep_days=30)
+    with pytest.raises(rj.InputError, match="parts of orders"):
+        run(write("in.csv", rows[1::2]))
+
+
 def test_ids_that_start_again_without_customers_stop_it():
     first, second = (
         [row for n in range(20) for row in order(str(n), start + n, "", [f"p{start + n}", "b"])]
