@@ -165,7 +165,7 @@ class _Fates:
         sides = self.stays & self.old, self.stays & ~self.old
         found = overlap.match(self.config, self.orders, self.reading, *sides)
         self.drop(REPLACED, found.replaced)
-        offered = int(np.count_nonzero(self.stays & ~self.old))
+        offered = self.stays & ~self.old
         self._drop_other_markets()
         for one, rows in failures.items():
             lost = found.replaced & np.isin(found.key, found.key[rows & self.stays])
@@ -287,13 +287,15 @@ class _Fates:
         ]
         return keyed_hashes(texts, self.state.key)
 
-    def _require_rows(self, offered: int) -> None:
-        if not (self.stays & ~self.old & ~np.isnan(self.orders.time)).any():
+    def _require_rows(self, offered: np.ndarray) -> None:
+        newer = offered & (self.orders.time >= (self.before.as_of * DAY if self.before else np.inf))
+        offered = newer if newer.sum() >= _MANY_ROWS else offered
+        if not (self.stays & offered & ~np.isnan(self.orders.time)).any():
             reasons = "; ".join(f"{reason}: {rows:,}" for reason, rows in (+self.dropped).items())
-            problem = f"No dated row of the export is left ({reasons}). Check --market and --keep."
+            problem = f"No new, dated row is left ({reasons}). Check --market and --keep."
             if not self.last:
                 raise InputError(problem)
-            if offered >= _MANY_ROWS:
+            if offered.sum() >= _MANY_ROWS:
                 self.config.require_confirmation(problem)
 
     def _skip_what_has_expired(self, order: np.ndarray, found: overlap.Overlap) -> dict[str, int]:

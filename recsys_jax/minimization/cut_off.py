@@ -28,7 +28,7 @@ def choose(
     elif last and not fresh.any():
         as_of = last.as_of
     else:
-        as_of = _day_after(days, fresh, keep_days, warnings)
+        as_of = min(_day_after(days, fresh, keep_days, warnings), int(days[fresh].max()) + 1)
         as_of = max(as_of, last.as_of) if last else as_of
     if last and len(later := days[fresh & (days >= last.as_of)]):
         pause = f"The folder ends before {iso(last.as_of)}, and goes on from {iso(later.min())}."

@@ -24,7 +24,8 @@ _MOST_ACCOUNTS = 2  # An address that more customers share is a shop's stand-in,
 _MANY_ORDERS = 20  # So is one with more guest orders, if those are also one in so many of all.
 _OWN_ADDRESS = (
     "(?!.*(recip|gift|friend|refer|staff|employee|sales|seller|vendor|agent|cashier|supplier"
-    "|merchant|store|owner|manager|driver|created|updated)).*(mail|post|courriel|correo|contact).*"
+    "|merchant|store|owner|manager|driver|created|updated|ship|deliver|liefer))"
+    ".*(mail|post|courriel|correo|contact).*"
 )
 
 

@@ -88,8 +88,12 @@ def match(
     lacking = (was.begins >= np.fmin.reduce(now.begins)) & (was.ends <= np.fmax.reduce(now.ends))
     lacking &= (was.customer == now.customer) & (was.customer != MISSING) & (both & ~apart).any()
     redated &= lacking | _says_the_same(orders, reading, key, redated[key] * (1 * new - old))
-    _refuse_reused_ids(config, was, now, both & ~orders.refund[first_row], apart)
-    _refuse_renamed(was, now, both, np.bincount(key[orders.row[old[orders.row]]], None, len(both)))
+    of_event, stored = key[orders.row], old[orders.row]
+    lines = of_event.astype(np.int64) * len(orders.ids["item"]) + orders.item
+    absent = stored & ~np.isin(lines, lines[new[orders.row]])
+    changed = np.bincount(of_event[absent], minlength=len(both)) > 0
+    _refuse_reused_ids(config, was, now, both & ~orders.refund[first_row], apart, changed)
+    _refuse_renamed(was, now, both, np.bincount(of_event[stored], minlength=len(both)))
     replaced |= old & redated[key]
     in_its_place = new & both[key] & (redated[key] | ~(orders.time < was.begins[key]))
     shortened = np.count_nonzero(np.bincount(key[replaced], minlength=len(both)) > now.rows)
@@ -193,14 +197,19 @@ def _cut_in_two(orders: OrderRows, key: np.ndarray, old: np.ndarray, new: np.nda
 
 
 def _refuse_reused_ids(
-    config: MinimizeConfig, was: _Versions, now: _Versions, both: np.ndarray, apart: np.ndarray
+    config: MinimizeConfig,
+    was: _Versions,
+    now: _Versions,
+    both: np.ndarray,
+    apart: np.ndarray,
+    changed: np.ndarray,
 ) -> None:
+    """A `changed` order lacks an item that it had."""
     known = (was.customer != MISSING) & (now.customer != MISSING)
-    changed = both & (now.contents != was.contents)
     others = np.count_nonzero((apart | changed) & known & (was.customer != now.customer))
     far = (now.begins > was.ends + DAY) | (now.ends < was.begins - DAY)
     at_once = (now.begins == was.begins) & (now.ends == was.ends)
-    unlike = np.count_nonzero(changed & (far & ~known | at_once))
+    unlike = np.count_nonzero(both & changed & (far & ~known | at_once))
     if others or (unlike >= _FEWEST and 2 * unlike > np.count_nonzero(both)):
         config.require_confirmation(
             f"{others or unlike:,} of the folder's order ids come again with "

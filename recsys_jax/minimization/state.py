@@ -14,6 +14,7 @@ from recsys_jax.readers.conditions import HIDDEN, Condition
 from recsys_jax.readers.kept_folder import KeptFolder, Reading
 
 NOT_FOLDED, FOLDED, FOLDED_SHUFFLED = range(3)
+_PERIOD = "(order|sales?|invoice|fiscal)?(year|quarter|month|week|period)+"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +67,5 @@ def is_on_time(condition: Condition, reading: Reading, headers: list[str]) -> bo
         name = headers[int(name) - 1]
     own = [reading.columns[role][0] for role in ("time", "clock") if role in reading.columns]
     names = {"time", *map(columns.key, own), *(columns.path_of(one)[-1] for one in own)}
-    return columns.key(name) in names or (
-        condition.needs_dates and "time" in columns.strengths(name)
-    )
+    on_dates = condition.needs_dates and "time" in columns.strengths(name)
+    return on_dates or columns.key(name) in names or bool(columns.named_like(_PERIOD, [name]))

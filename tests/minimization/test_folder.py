@@ -95,8 +95,17 @@ def test_a_change_that_would_destroy_something_needs_confirming(cli, flag, words
 
 def test_an_export_of_which_the_policy_leaves_nothing_stops_it():
     run(month(3), keep_days=30, market="UK")
-    with pytest.raises(rj.InputError, match="in another market"):
-        run(month(4, [[*row[:3], "GB", *row[4:]] for row in ROWS]))
+    for overlap in ([], between(ROWS, 60, 90)):
+        april = [[*row[:3], "GB", *row[4:]] for row in between(ROWS, 90, 120)]
+        with pytest.raises(rj.InputError, match="in another market"):
+            run(write("in.csv", overlap + april))
+
+
+def test_a_condition_on_a_column_of_months_holds_for_one_run():
+    rows, header = [[*row[:6], row[1][5:7]] for row in ROWS], [*HEADER[:6], "Order Month"]
+    run(month(3, rows, header), reading=rj.ReadOptions(keep="Order Month=03"), keep_days=30)
+    run(month(4, rows, header))
+    assert kept("out") == between(rows, 90, 120)
 
 
 def test_an_aggregate_that_is_turned_on_later_gets_the_history_that_the_export_has():

@@ -378,6 +378,7 @@ def test_a_date_a_few_days_ahead_makes_nothing_expire(ahead, quantity):
     rows = between(shop(), 0, 90) + slip
     receipt = run(write("in.csv", rows), keep_days=30)
     assert kept("out") == between(rows, 60, 120) and warned(receipt, "may be slips")
+    assert run(write("in.csv", between(shop(), 90, 88 + ahead)))["as_of"] == date(88 + ahead)
 
 
 def test_a_date_far_ahead_stops_one_run_and_then_expires_like_none():
