@@ -40,7 +40,7 @@ def main() -> None:
     print(
         f"Median milliseconds a call, at {_ITEMS:,} simulated items, for carts of {_CARTS} items."
     )
-    for name in MODELS:
+    for name in (name for name, model in MODELS.items() if not model.uses_customers):
         model = rj.train(rj.TrainConfig(model=name, epochs=1, loss="sampled_softmax"), data).model
         medians = []
         for length in _CARTS:

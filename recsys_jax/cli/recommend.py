@@ -25,6 +25,7 @@ from recsys_jax.readers.id_lists import read_ids
 from recsys_jax.readers.loading import opened
 from recsys_jax.readers.ratings import read_ratings
 from recsys_jax.readers.read_options import ReadOptions
+from recsys_jax.serving.histories import read_history
 from recsys_jax.serving.loading import model_from
 from recsys_jax.serving.next_item_model import NextItemModel
 from recsys_jax.serving.rating_model import RatingModel
@@ -38,10 +39,18 @@ class RecommendOptions(Options):
     carts: str | None = option(
         None,
         "A file with one cart a line, written like --items, or a table such as cart_id,item_id, "
-        "which is read like --data. The output gains a column `cart`: the line's number or the id.",
+        "which is read like --data. The output gains a column `cart`: the line's number or the id. "
+        "With --history, the table may name each cart's customer and date.",
     )
     user: str | None = option(
-        None, "For a model from `factorize`: a user's id, or all for every user."
+        None,
+        "For `personal`, or a model from `factorize`: a user's id, or all for every user. With "
+        "--items it says whose cart that is.",
+    )
+    history: str | None = option(
+        None,
+        "For `personal`: an export, or a folder from `minimize`, that has the customers' orders. "
+        "It is read like --data.",
     )
     ratings: str | None = option(
         None, "A new user's ratings, for a model from `factorize`, as in film-3=5,film-8=2."
@@ -70,9 +79,11 @@ def _run(options: RecommendOptions, reading: ReadOptions) -> None:
     if not options.model_dir:
         raise InputError("Name the model's folder with --model_dir.")
     asked = options.items, options.carts, options.user, options.ratings, options.like, options.pairs
-    if asked.count(None) != len(asked) - 1:
+    is_own_cart = options.items is not None and options.user is not None
+    if len(asked) - asked.count(None) - is_own_cart != 1:
         raise InputError(
-            "Give exactly one of --items, --carts, --user, --ratings, --like and --pairs."
+            "Give exactly one of --items, --carts, --user, --ratings, --like and --pairs. Only "
+            "--items and --user go together."
         )
     saved = SavedModel.read(user_path(options.model_dir))
     devices.configure_process(cache_folder(), on_host=True)
@@ -91,16 +102,12 @@ def _run(options: RecommendOptions, reading: ReadOptions) -> None:
         if (items.encode(limits["include"]) == UNKNOWN).all():
             raise InputError("The model knows none of the items in --include, so it can list none.")
     if not isinstance(model, NextItemModel):
+        if options.history is not None or is_own_cart:
+            raise InputError("This model is from `factorize`, and takes no --history or --items.")
         with _warnings_shown():
             table = _from_ratings(model, options, reading, **limits)
-    elif options.carts is not None:
-        table = _for_file(model, items, options, reading, **limits)
-    elif options.items is not None:
-        cart = [i for _, ids in carts_in(options.items) for i in ids]
-        with _warnings_shown():
-            table = model.recommend(cart, options.k, options.exclude_cart, **limits)
     else:
-        raise InputError("This model is from `train`, and takes --items or --carts, not a user.")
+        table = _from_carts(model, items, options, reading, **limits)
     if not options.names and "name" in table.column_names:
         table = table.drop("name")
     sys.stdout.flush()
@@ -153,6 +160,28 @@ def _ratings(pairs: Sequence[str]) -> dict[str, float]:
     return ratings
 
 
+def _from_carts(
+    model: NextItemModel,
+    items: Vocabulary,
+    options: RecommendOptions,
+    reading: ReadOptions,
+    **limits: Any,
+) -> pa.Table:
+    if options.items is None and options.carts is None and options.user is None:
+        raise InputError("This model is from `train`, and takes --items, --carts or --user.")
+    if options.history is not None:
+        limits["history"] = read_history(options.history, reading)
+    if options.carts is not None:
+        return _for_file(model, items, options, reading, **limits)
+    if options.history is not None and options.user is None:
+        raise InputError("--history needs --user, to say whose cart it is.")
+    cart = [i for _, ids in carts_in(options.items or "") for i in ids]
+    with _warnings_shown():
+        if options.user == "all" and options.items is None:
+            return model.recommend_many(None, options.k, **limits)
+        return model.recommend(cart, options.k, options.exclude_cart, user=options.user, **limits)
+
+
 def _for_file(
     model: NextItemModel,
     items: Vocabulary,
@@ -160,8 +189,27 @@ def _for_file(
     reading: ReadOptions,
     **limits: Any,
 ) -> pa.Table:
-    found = read_carts(str(options.carts), reading, lambda ids: sum(items.encode(ids) != UNKNOWN))
+    def read(reading: ReadOptions) -> CartFile:
+        return read_carts(
+            str(options.carts), reading, lambda ids: sum(items.encode(ids) != UNKNOWN)
+        )
+
+    try:
+        found = read(reading)
+    except InputError:
+        if options.history is None:
+            raise
+        found = read(ReadOptions(encoding=reading.encoding))  # The flags were the history's.
     _warn(found.warnings)
+    if options.history is not None:
+        if found.customers is None:
+            raise InputError(
+                f"--history needs to know whose each cart is, and {options.carts} names no "
+                "customers. Give it the columns cart_id, customer_id and item_id."
+            )
+        limits |= {"users": found.customers, "times": found.times}
+    elif found.customers and model.is_personal:
+        _warn(["Without --history, the carts' customers are served as strangers."])
     with _warnings_shown(found):
         table = model.recommend_many(found.carts, options.k, options.exclude_cart, **limits)
     return table.set_column(0, "cart", found.names.take(table["cart"]))

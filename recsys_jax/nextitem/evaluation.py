@@ -4,7 +4,6 @@ Shapes: P predictions, S test sessions, K lengths of a list, V items of the mode
 has a cart of its own, unless whole orders are asked for: then each order has one, which is empty.
 """
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -62,14 +61,15 @@ class Questions(NamedTuple):
         count = len(self.targets)
         return np.arange(count) if len(self.carts) == count else self.sessions
 
+    def take(self, chosen: np.ndarray) -> "Questions":
+        return Questions(self.carts.take(chosen), self.targets[chosen], self.sessions[chosen])
+
     def also_of_strangers(self) -> "Questions":
         """Each is asked twice in a row, and the second time without its customer."""
-        twice = np.arange(len(self.targets)).repeat(2)
-        carts = self.carts.take(twice)
-        if carts.customers is not None:
-            customers = np.where(np.arange(len(twice)) % 2, NOBODY, carts.customers)
-            carts = dataclasses.replace(carts, customers=customers)
-        return Questions(carts, self.targets[twice], self.sessions[twice])
+        twice = self.take(np.arange(len(self.targets)).repeat(2))
+        if twice.carts.customers is not None:
+            twice.carts.customers[1::2] = NOBODY
+        return twice
 
 
 class Evaluation(NamedTuple):

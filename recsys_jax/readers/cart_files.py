@@ -32,6 +32,8 @@ class CartFile(NamedTuple):
     carts: list[list[str]]
     unit: str  # what a name stands for: "Line" or "Cart"
     warnings: list[str]
+    customers: list[str | None] | None = None  # where a table names them
+    times: np.ndarray | None = None  # where it has dates
 
 
 def read_carts(source: str, options: ReadOptions, count_known: CountKnown) -> CartFile:
@@ -112,11 +114,15 @@ def _from_table(source: str, options: ReadOptions) -> CartFile:
     if not len(starts):
         raise InputError(f"{tables.label} holds no carts. {account.why_nothing_is_left()}")
     account.warn_of_empty(tables.name, "item", "session")
+    times = np.fmin.reduceat(events.arrays["time"], starts) if events.dated else None
     items, _ = in_order(events, starts, tables)
     offsets = np.append(starts, len(items))
     carts = pa.LargeListArray.from_arrays(offsets, events.ids["item"].take(items))
     order = np.argsort(np.minimum.reduceat(events.arrays["record"], starts), kind="stable")
     names = events.ids["session"].take(events.arrays["session"][starts[order]])
-    return CartFile(
-        names.cast(pa.string()), carts.take(order).to_pylist(), "Cart", account.warnings
-    )
+    customers = None
+    if len(events.ids.get("customer", ())):
+        codes = np.maximum.reduceat(events.arrays["customer"], starts)[order]
+        customers = events.ids["customer"].take(pa.array(codes, mask=codes < 0)).to_pylist()
+    found = names.cast(pa.string()), carts.take(order).to_pylist(), "Cart", account.warnings
+    return CartFile(*found, customers, None if times is None else times[order])

@@ -1,11 +1,13 @@
 """The best items for many carts, each of which may rule out items of its own."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.nextitem.carts import Carts, Ranking
+from recsys_jax.nextitem.past import with_a_past
 from recsys_jax.nextitem.protocol import Scorer
 
 _ENTRIES_AT_ONCE = 2_000_000
@@ -27,21 +29,29 @@ def best_items(
     k: int,
     allowed: np.ndarray,
     exclude_cart: bool,
+    whose: Carts,
 ) -> Recommended:
-    """An empty cart gets the popular items. A list is short only if too few items are allowed."""
+    """A stranger's empty cart gets the popular items. A list is short only if too few are allowed.
+
+    `whose` has the carts' customers and times.
+    """
     if exclude_cart and len(carts) == 1:
         allowed, exclude_cart = allowed & ~np.isin(np.arange(len(allowed)), carts.items), False
     most, lengths = int(allowed.sum()), carts.lengths
     # Deep enough to leave k without the cart's own. Few depths mean few compiled shapes.
     spare = 4 ** np.ceil(np.log2(np.maximum(lengths, 4)) / 2).astype(int) * exclude_cart
-    depths = np.where(lengths > 0, np.minimum(min(k, most) + spare, most), 0)
+    depths = np.minimum(min(k, most) + spare, most) * ((lengths > 0) | with_a_past(scorer, whose))
     parts = [(*np.zeros((3, 0), int), np.zeros(0))]
     for depth in np.unique(depths).tolist() if most else ():
         every = np.flatnonzero(depths == depth)
         for chosen in np.array_split(every, -(-len(every) * max(depth, 1) // _ENTRIES_AT_ONCE)):
             some = carts.take(chosen)
             if depth:
-                ranking = scorer.rank(Carts.whole(some), depth, allowed)
+                own_carts = whose.take(chosen)
+                asked = dataclasses.replace(
+                    Carts.whole(some), times=own_carts.times, customers=own_carts.customers
+                )
+                ranking = scorer.rank(asked, depth, allowed)
             else:
                 ranking = _popular(item_counts, len(chosen), min(k, most), allowed)
             wanted = np.ones(ranking.items.shape, bool)

@@ -21,12 +21,15 @@ from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.vocabulary import UNKNOWN, Vocabulary
 from recsys_jax.errors import InputError, UnknownItemsWarning, listed
 from recsys_jax.monitor import prefixed, within
+from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import MODELS
+from recsys_jax.nextitem.past import with_a_past
 from recsys_jax.nextitem.protocol import Model, Scorer
 from recsys_jax.nextitem.settings import ModelSettings
 from recsys_jax.readers.product_list import names_in, read_products
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.serving import batches
+from recsys_jax.serving.histories import CustomerHistory, read_history
 from recsys_jax.serving.saved_model import SavedModel
 
 KIND = "next_item"
@@ -95,6 +98,11 @@ class NextItemModel:
         return self._trained and self._trained.network
 
     @property
+    def is_personal(self) -> bool:
+        """Whether it takes a `user` and a `history`."""
+        return hasattr(self._scorer, "past")
+
+    @property
     def _trained(self) -> Any:
         scorer = self._scorer
         return scorer if hasattr(scorer, "params") else getattr(scorer, "network", None)
@@ -122,7 +130,7 @@ class NextItemModel:
         if LISTED not in self._saved.arrays:
             raise InputError(
                 "This model has not learned from a product list, so it cannot take a newer one. "
-                "Train `counts` or `hybrid` with --products."
+                "Train `counts`, `personal` or `hybrid` with --products."
             )
         table = read_products(products, reading or ReadOptions(), self._items)
         saved = _with_list(self._saved, table, True)
@@ -132,12 +140,14 @@ class NextItemModel:
 
     def recommend(
         self,
-        cart: Iterable[str],
+        cart: Iterable[str] = (),
         k: int = 4,
         exclude_cart: bool = False,
         *,
         exclude: Iterable[str] = (),
         include: Iterable[str] | None = None,
+        user: Any = None,
+        history: Any = None,
     ) -> pa.Table:
         """Recommends the k likeliest next items for one cart.
 
@@ -150,6 +160,11 @@ class NextItemModel:
             exclude: Ids never to recommend, such as those that are out of stock.
             include: If given, only these ids may be recommended. The model remembers the latest
                 lists to include or exclude, so a long one is slow only the first time.
+            user: For `personal`, the id of the customer whose cart it is. The cart may then be
+                empty. One who is not in `history` is served as a stranger, with a warning.
+            history: Where to find their past: a folder from `minimize`, or anything else that
+                `load_sessions` takes. It is read on every call, so an erasure counts at once.
+                Data that is already loaded is far quicker.
 
         Returns:
             An Arrow table with a row for each item, best first. Its columns are `rank`, `item`
@@ -157,43 +172,96 @@ class NextItemModel:
 
         Raises:
             InputError: `k` is below 1, or `cart`, `exclude` or `include` is one id and not a list.
+                Or `history` cannot be used, or `user` has none.
         """
-        table, notes = self._recommend([cart], k, exclude_cart, exclude, include)
+        past = self._history(history, user is not None)
+        table, notes = self._recommend([cart], k, exclude_cart, exclude, include, past, [user])
         for text in notes.values():
             warnings.warn(text, UnknownItemsWarning, stacklevel=2)
         return table.drop("cart")
 
     def recommend_many(
         self,
-        carts: Iterable[Iterable[str]] | Mapping[Any, Iterable[str]],
+        carts: Iterable[Iterable[str]] | Mapping[Any, Iterable[str]] | None = None,
         k: int = 4,
         exclude_cart: bool = False,
         *,
         exclude: Iterable[str] = (),
         include: Iterable[str] | None = None,
+        users: Iterable[Any] | Mapping[Any, Any] | None = None,
+        history: Any = None,
+        times: Iterable[float] | None = None,
     ) -> pa.Table:
         """Does what `recommend` does for each cart, but far faster and with one warning for all.
 
         Args:
-            carts: A list of carts, or a mapping from your own keys to carts.
+            carts: A list of carts, or a mapping from your own keys to carts. With None, each of
+                `users` has an empty one, and without `users` each customer in `history`.
             k: As in `recommend`.
             exclude_cart: As in `recommend`.
             exclude: As in `recommend`.
             include: As in `recommend`.
+            users: Each cart's customer or None: in the carts' order, or by their keys.
+            history: As in `recommend`.
+            times: When each cart was begun, in seconds since 1970. Only earlier orders are its
+                past. By default it is the day after the history ends.
 
         Returns:
             The table of `recommend` with a first column `cart`, which holds the cart's place in
-            the list, from 0, or its key.
+            the list, from 0, or its key. Without `carts`, that column is `user`.
         """
+        past, label = self._history(history, users is not None or carts is None), "cart"
+        if isinstance(users, str):
+            raise InputError(f"`users` is a list of ids, such as [{users!r}].")
+        if carts is None:
+            assert past
+            users = past.everyone() if users is None else list(dict.fromkeys(_unwrapped(users)))
+            carts, label = dict.fromkeys(users, ()), "user"
         keys = list(carts) if isinstance(carts, Mapping) else None
         lists = list(carts.values() if isinstance(carts, Mapping) else _unwrapped(carts))
-        table, notes = self._recommend(lists, k, exclude_cart, exclude, include)
-        if texts := _summarised(notes, keys or range(len(lists))):
+        names = keys or range(len(lists))
+        if isinstance(users, Mapping):
+            users = list(map(users.get, names))
+        users = [None] * len(lists) if users is None else list(_unwrapped(users))
+        when = np.full(len(lists), np.nan) if times is None else np.array(list(times), float)
+        if not len(lists) == len(users) == len(when):
+            raise InputError(f"`users` and `times` need an entry for each of {len(lists):,} carts.")
+        table, notes = self._recommend(lists, k, exclude_cart, exclude, include, past, users, when)
+        if texts := _summarised(notes, names):
             warnings.warn("\n".join(texts), UnknownItemsWarning, stacklevel=2)
-        return table.set_column(0, "cart", pa.array(keys).take(table["cart"])) if keys else table
+        named = pa.array(keys).take(table["cart"]) if keys else table["cart"]
+        return table.set_column(0, label, named)
+
+    def _history(self, source: Any, is_needed: bool) -> CustomerHistory | None:
+        if source is None and not is_needed:
+            return None
+        if not self.is_personal:
+            raise InputError(
+                f"This model is {self._saved.config['model']}, which takes a cart (--items or "
+                "--carts), and no customer or history. For those, train with --model=personal."
+            )
+        if source is None:
+            raise InputError(
+                "The model holds no customer's past. Give it as --history (in Python, `history`): "
+                "an export, or a folder from `minimize`."
+            )
+        data = read_history(source, ReadOptions())
+        # The loaded data holds it, so that the model never outlives an erasure with a copy.
+        prepared = vars(data).setdefault("_histories", {})
+        if self._items not in prepared:
+            prepared[self._items] = CustomerHistory.of(data, self._items)
+        return prepared[self._items]
 
     def _recommend(
-        self, carts: Iterable[Iterable[str]], k: int, exclude_cart: bool, exclude: Any, include: Any
+        self,
+        carts: Iterable[Iterable[str]],
+        k: int,
+        exclude_cart: bool,
+        exclude: Any,
+        include: Any,
+        history: CustomerHistory | None,
+        users: Sequence[Any],
+        times: Any = None,
     ) -> tuple[pa.Table, dict[int | None, str]]:
         """Also what to warn of, by the cart's place."""
         if not isinstance(k, numbers.Integral) or k < 1:
@@ -208,14 +276,28 @@ class NextItemModel:
         encoded = self._items.encode(itertools.chain.from_iterable(lists))
         given = Sessions.from_lengths(encoded, np.array(list(map(len, lists)), int))
         lengths = np.bincount(given.session_of_events()[encoded != UNKNOWN], minlength=len(lists))
-        for place in np.flatnonzero((lengths < given.lengths) | (lengths == 0)).tolist():
+        scorer, whose = self._scorer, Carts.empty(len(lists), None, None)
+        if history:
+            scorer = dataclasses.replace(scorer, past=history.past)
+            whose = history.carts_of(users, times)
+        returning = with_a_past(scorer, whose)
+        if strangers := [
+            u for u, known in zip(users, returning, strict=True) if u is not None and not known
+        ]:
+            named = listed([repr(str(user)) for user in dict.fromkeys(strangers)], 5)
+            text = f"The history has no earlier order of {named}, so they are served as strangers."
+            notes[None] = f"{note} {text}".strip()
+        is_named = np.array([user is not None for user in users], bool)
+        for place in np.flatnonzero(
+            (lengths < given.lengths) | (lengths == 0) & ~is_named
+        ).tolist():
             unknown = list(itertools.compress(lists[place], given[place] == UNKNOWN))
-            notes[place] = _skipping(unknown, lengths[place])
+            notes[place] = _skipping(unknown, lengths[place] or returning[place])
         known, counts = (
             Sessions.from_lengths(encoded[encoded != UNKNOWN], lengths),
             self._saved.arrays["item_counts"],
         )
-        best = batches.best_items(self._scorer, counts, known, int(k), allowed, exclude_cart)
+        best = batches.best_items(scorer, counts, known, int(k), allowed, exclude_cart, whose)
         columns = {"cart": best.carts, "rank": best.ranks, "item": self._items.ids.take(best.items)}
         columns["score"] = best.scores
         if names := self._saved.vocabularies.get("names"):

@@ -38,8 +38,8 @@ def warned(data: SessionData, models: Sequence[str | Model]) -> SessionData:
     warnings = [text for text in data.warnings if text != kept_folder.AGGREGATE_UNUSED]
     if len(warnings) < len(data.warnings) and (unable := _unable(models)):
         warnings.append(
-            f"The folder's aggregate is of no use to {', '.join(unable)}. Only counts and hybrid "
-            "learn from it as well as from the kept orders."
+            f"The folder's aggregate is of no use to {', '.join(unable)}. Only counts, personal "
+            "and hybrid learn from it as well as from the kept orders."
         )
     return dataclasses.replace(data, warnings=tuple(warnings))
 

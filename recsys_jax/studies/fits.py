@@ -94,6 +94,7 @@ class HeldOut:
     detailed: bool = False  # Whether to keep what `evaluate` needs for its groups and intervals.
     whole_orders: bool = False  # All of a session's items are asked for, from an empty cart.
     also_unlinked: bool = False  # Each prediction is asked for again without its customer.
+    sample: np.ndarray | None = None  # The places of the only predictions to ask for, ascending.
     launches: pa.Table | None = None  # The products that join the list during the test.
 
     @functools.cached_property
@@ -102,10 +103,16 @@ class HeldOut:
         lengths = self.data.sessions.lengths[self.sessions]
         return np.ones_like(lengths) if self.last_item else lengths - (not self.whole_orders)
 
+    @property
+    def lists(self) -> np.ndarray:
+        """How many each session is given. One list serves all the items of a whole order."""
+        return np.ones_like(self.predictions) if self.whole_orders else self.predictions
+
     @functools.cached_property
     def session_of(self) -> np.ndarray:
         """[P]: each prediction's session in the data. Copies are one session."""
-        return np.repeat(self.data.originals[self.sessions], self.predictions)
+        every = np.repeat(self.data.originals[self.sessions], self.predictions)
+        return every if self.sample is None else every[self.sample]
 
     @functools.cached_property
     def repeated(self) -> np.ndarray:
@@ -123,7 +130,9 @@ class HeldOut:
         kept = bool(self.own_metrics), self.detailed
         asked = self.ks, self.last_item, self.longest_cart, self.whole_orders, self.also_unlinked
         later = self.launches and repr(self.launches.to_pydict())
-        return digest(data.fingerprint(), data.persons, asked, kept, *[later] * bool(later))
+        return digest(
+            data.fingerprint(), data.persons, asked, self.sample, kept, *[later] * bool(later)
+        )
 
     def questions(
         self, items: Vocabulary, known: SessionData | None, known_from: np.ndarray | None = None
@@ -142,6 +151,7 @@ class HeldOut:
             return evaluation.Questions.of_orders(sessions, data.times, customers)
         asked = self.last_item, self.longest_cart, data.times, customers
         questions = evaluation.Questions.of(sessions, *asked)
+        questions = questions if self.sample is None else questions.take(self.sample)
         return questions.also_of_strangers() if self.also_unlinked else questions
 
 

@@ -11,6 +11,7 @@ from recsys_jax import devices
 from recsys_jax.datasets import products, simulated_markets
 from recsys_jax.datasets.checks import session_warnings
 from recsys_jax.datasets.session_data import ALL_MARKETS, SessionData, market_key, match_markets
+from recsys_jax.datasets.simulated_shop import simulate_orders
 from recsys_jax.engines import Engine, EngineOptions
 from recsys_jax.errors import InputError, listed
 from recsys_jax.nextitem.models import model_of
@@ -201,6 +202,17 @@ def models_of(given: Sequence[str | Model]) -> list[Model]:
     return models
 
 
+def first_with_customers(given: Sequence[str | Model]) -> str | None:
+    """The name of a model that needs to know whose each order is."""
+    return next((model.name for model in map(model_of, given) if model.uses_customers), None)
+
+
+def simulated_shop(reading: ReadOptions) -> SessionData:
+    """Unlike the simulated markets, it has dates and customers."""
+    data = load_sessions(simulate_orders(), ReadOptions(max_length=reading.max_length))
+    return dataclasses.replace(data, name="a made-up shop", simulated=True)
+
+
 def learners_of(
     config: SessionConfig, models: Sequence[str | Model], items: int, losses: Sequence[str] = ()
 ) -> list[Learner]:
@@ -257,10 +269,14 @@ def announce(config: SessionConfig, data: SessionData, run: Run) -> None:
         share = "full size" if config.scale == 1 else f"{config.scale:.1%} of full size"
         run.say(f"No --data, so the markets are simulated, at --scale={config.scale:g} ({share}).")
     run.warn(*data.warnings, *session_warnings(data))
+    given = getattr(config, "models", [getattr(config, "model", "popularity")])
+    if (name := first_with_customers(given)) and (data.persons is None or data.times is None):
+        run.warn(
+            f"The data does not say who ordered and when, so to {name} everyone is a stranger."
+        )
     if data.products:
         share, text = products.coverage(data.products, data.vocabulary)
         (run.warn if share < _WELL_COVERED else run.say)(text)
-        given = getattr(config, "models", [getattr(config, "model", "popularity")])
         if config.products is not None and not any(
             m.uses_products or "products" in m.asks for m in map(model_of, given)
         ):

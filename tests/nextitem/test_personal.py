@@ -174,4 +174,4 @@ def test_most_bought_counts_orders_with_those_of_one_item_and_fills_up_with_best
     )
     carts = Carts.empty(1, np.array([9.0]), np.array([0]))
     ranking = MODELS["most_bought"].fit(inputs).rank(carts, 5, np.ones(6, bool))
-    assert ranking.items.tolist() == [[1, 2, 3, 5, 4]]
+    assert ranking.items.tolist() == [[1, 2, 5, 3, 4]]

@@ -22,6 +22,9 @@ def trained(model):
     table = pa.table(
         {"order_id": sessions.session_of_events(), "sku": list(map(name, sessions.items))}
     )
+    if MODELS[model].uses_customers:
+        table = table.append_column("customer_id", [sessions.session_of_events() % 50])
+        table = table.append_column("time", table["order_id"])
     return rj.train(rj.TrainConfig(model=model, epochs=3, learning_rate=0.03, **SMALL), table).model
 
 

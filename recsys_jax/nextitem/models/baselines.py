@@ -9,7 +9,7 @@ from scipy import sparse
 
 from recsys_jax.datasets.sessions import Sessions, ranges
 from recsys_jax.nextitem.carts import LONGEST_CART, Carts, Ranking
-from recsys_jax.nextitem.models import sparse_rows
+from recsys_jax.nextitem.models import shortlists, sparse_rows
 from recsys_jax.nextitem.past import NO_PAST, Past
 from recsys_jax.nextitem.protocol import Demand, FitInputs, Model, Size
 from recsys_jax.nextitem.settings import ModelSettings
@@ -92,16 +92,32 @@ class CountScorer:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class MostBought:
-    """The items that were in most of the customer's orders, and then the best sellers."""
+    """The items in most of the customer's orders, and then the best sellers.
+
+    Of equals the one that was bought first leads.
+    """
 
     popularity: np.ndarray
     past: Past = NO_PAST
 
     def rank(self, carts: Carts, k: int, allowed: np.ndarray) -> Ranking:
-        orders, (first, stop) = self.past.orders, self.past.before(carts)
-        itself = sparse.eye_array(len(self.popularity), dtype=np.int32, format="csr")
-        scorer = CountScorer(itself, self.popularity, window=len(orders.items) + 2)
-        return scorer.rank(Carts(orders.items, *orders.offsets[[first, stop]]), k, allowed)
+        orders, size = self.past.orders, len(allowed)
+        spans = orders.offsets[np.array(self.past.before(carts))]
+        (starts, stops), same = np.unique(spans, return_inverse=True, axis=1)
+        keys = np.arange(len(starts)).repeat(stops - starts) * size
+        keys += orders.items[ranges(starts, stops - starts)]
+        keys, places, counts = np.unique(keys, return_index=True, return_counts=True)
+        row, item = np.divmod(keys, size)
+        order = np.lexsort((places, -counts, ~allowed[item], row))
+        rows = sparse_rows.from_rows(
+            counts[order], item[order], np.bincount(row, minlength=len(starts)), size
+        )
+        own, counted = sparse_rows.padded(sparse_rows.leading(rows, k), k)
+        others = shortlists.unlisted(own, np.argsort(-self.popularity, kind="stable"), k, allowed)
+        shares = self.popularity[others] / (self.popularity.sum() + 1)
+        scores = np.hstack([counted + _TIE_BREAK / np.arange(1, k + 1), shares])
+        best = shortlists.best_of(np.hstack([own, others]), scores, k, allowed)
+        return Ranking(best.items[same.ravel()], best.scores[same.ravel()])
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"popularity": self.popularity}

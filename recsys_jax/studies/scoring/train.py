@@ -13,6 +13,7 @@ from recsys_jax.errors import InputError, listed
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
 from recsys_jax.nextitem.settings import LOSSES
+from recsys_jax.nextitem.splits import require_customers
 from recsys_jax.options import option
 from recsys_jax.readers.item_names import read_names
 from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
@@ -75,6 +76,8 @@ def prepare(
         data = aggregates.with_aggregate(sources, data.only(markets), [config.model])
         data = aggregates.warned(data, [config.model])
         config = dataclasses.replace(config, market=markets)
+    if sources and (needing := session_inputs.first_with_customers([config.model])):
+        require_customers(data.with_one_item_orders(), f"The model {needing}")
     session_inputs.require_memory(config, [config.model], data, _losses(config))
     if sources and not isinstance(sources[0], SessionData):
         names = read_names(sources[0], reading, data.vocabulary, config.name_column)
@@ -183,6 +186,11 @@ def present(config: TrainConfig, data: SessionData, analysis: Analysis[Learner])
         answer.append(
             "It recommends the items of all these markets. A model for one of them, which keeps to "
             "its items, takes --target and --sources."
+        )
+    if learner.model.uses_customers:
+        answer.append(
+            "It holds no customer. Name one with --user, and give their past with --history: an "
+            "export, or a folder from `minimize`."
         )
     if learner.model.stores_sessions:
         answer.append(

@@ -32,6 +32,7 @@ _FOR_CARTS = mixer.MixerSettings(16, epochs=5, most_steps=700, learning_rate=0.0
 _FOR_ORDERS = mixer.MixerSettings(16, epochs=7, most_steps=1500, learning_rate=0.02, prior_carts=2)
 _FURTHER, _CANDIDATES = 48, 160  # Beside those of `counts`, and for an empty cart.
 _MOST_CARTS, _MOST_ORDERS = 8000, 15_000  # To learn from.
+_CARTS_AT_ONCE = 50_000
 _NEWEST_SHARE, _FEW_ORDERS, _SHARE_OF_FEW = 0.1, 500, 0.35
 
 Opinion = tuple[np.ndarray, np.ndarray]  # Candidates [C, M], and log probabilities [C, M + 1].
@@ -70,19 +71,15 @@ class PersonalModel:
         """Each for the carts at some places. One cart may be asked of as a stranger's too."""
         for at in _pieces(np.flatnonzero(carts.lengths == 0)):
             yield at, _mixed(self.for_orders, *self.of_orders(carts.take(at)))
-        filled = np.flatnonzero(carts.lengths > 0)
-        spans = carts.starts[filled] * (len(carts.items) + 1) + carts.stops[filled]
-        _, each, same = np.unique(spans, return_index=True, return_inverse=True)
-        for piece in _pieces(np.arange(len(each))):
-            items, predicted = _counted(self.counts, carts.take(filled[each[piece]]))
-            inside = (same >= piece[0]) & (same <= piece[-1])
-            at, row = filled[inside], same[inside] - piece[0]
-            for is_known in np.unique(known[at]):
-                some, rows = at[known[at] == is_known], row[known[at] == is_known]
-                opinion = items[rows], predicted[rows]
-                if is_known:
-                    opinion = _mixed(self.for_carts, *self.of_carts(carts.take(some), *opinion))
-                yield some, opinion
+        for many in _pieces(np.flatnonzero(carts.lengths > 0), _CARTS_AT_ONCE):
+            spans = carts.starts[many] * (len(carts.items) + 1) + carts.stops[many]
+            _, each, same = np.unique(spans, return_index=True, return_inverse=True)
+            items, predicted = _counted(self.counts, carts.take(many[each]))
+            for at in _pieces(np.flatnonzero(~known[many])):
+                yield many[at], (items[same[at]], predicted[same[at]])
+            for at in _pieces(np.flatnonzero(known[many])):
+                listed = self.of_carts(carts.take(many[at]), items[same[at]], predicted[same[at]])
+                yield many[at], _mixed(self.for_carts, *listed)
 
     def of_orders(self, carts: Carts) -> tuple[np.ndarray, mixer.MixerInputs]:
         recalled = Recollection.of(self.habits, self.past, carts)
@@ -113,17 +110,17 @@ class PersonalModel:
         return items, _inputs(items, prior, predicted[:, -1] + rest, features, context)
 
 
-def _pieces(places: np.ndarray) -> Iterator[np.ndarray]:
-    return (
-        places[at : at + mixer.CARTS_A_CALL] for at in range(0, len(places), mixer.CARTS_A_CALL)
-    )
+def _pieces(places: np.ndarray, size: int = mixer.CARTS_A_CALL) -> Iterator[np.ndarray]:
+    return (places[at : at + size] for at in range(0, len(places), size))
 
 
 def _counted(scorer: CountsScorer, carts: Carts) -> Opinion:
-    shortlist = evidence.Shortlist.of(scorer.tables, carts)
-    return shortlist.items, mixer.predict(
-        scorer.weights, evidence.describe(scorer.tables, shortlist)
-    )
+    order, items, predicted = evidence.by_last_item(carts), [], []
+    for piece in carts.take(order).pieces(mixer.CARTS_A_CALL):
+        shortlist = evidence.Shortlist.of(scorer.tables, piece)
+        items.append(shortlist.items)
+        predicted.append(mixer.predict(scorer.weights, evidence.describe(scorer.tables, shortlist)))
+    return np.vstack(items)[np.argsort(order)], np.vstack(predicted)[np.argsort(order)]
 
 
 def _inputs(
@@ -196,9 +193,10 @@ def _cart_examples(
     tables = counter.tables(without=np.flatnonzero(~(ends < begins)))
     unseeing = CountsScorer(tables, model.counts.weights)
     model = dataclasses.replace(model, counts=unseeing)
-    for piece in carts.take(np.sort(usable)).pieces(mixer.CARTS_A_CALL):
-        items, described = model.of_carts(piece, *_counted(unseeing, piece))
-        yield mixer.Examples.of(described, items, piece.items[piece.stops])
+    listed, predicted = _counted(unseeing, carts := carts.take(np.sort(usable)))
+    for at in _pieces(np.arange(len(carts))):
+        items, described = model.of_carts(carts.take(at), listed[at], predicted[at])
+        yield mixer.Examples.of(described, items, carts.items[carts.stops[at]])
 
 
 def _order_examples(

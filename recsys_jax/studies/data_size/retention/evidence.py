@@ -5,7 +5,7 @@ import enum
 import functools
 import itertools
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from recsys_jax.studies.data_size.retention.history import (
 from recsys_jax.studies.data_size.retention.replay import (
     COLUMNS,
     TWIN,
+    UNLINKED,
     UNLISTED,
     Replay,
     RetentionConfig,
@@ -139,6 +140,8 @@ class Replayed:
     measured: Sequence[Measurement]
     verdicts: Mapping[tuple[str, str, str], SafeWindow]  # By market, model and policy.
     overall: Mapping[str, SafeWindow]  # By policy: for all markets and models at once.
+    kinds: Mapping[bool, Mapping[str, SafeWindow]]  # The same, by whether a model uses the past.
+    personal: frozenset[str]  # The models that do.
 
     def where(self, **wanted: Any) -> list[Measurement]:
         return [m for m in self.measured if all(getattr(m, k) == v for k, v in wanted.items())]
@@ -152,7 +155,9 @@ def analyse(
             raise InputError(
                 f"{trial.model} diverged: {result.diverged}. Try a lower --learning_rate."
             )
-    models = list(dict.fromkeys(trial.model for trial in results))
+    given = session_inputs.models_of(config.models)
+    models = [model.name for model in given]
+    personal = frozenset(m.name for m in given if m.uses_customers or "customers" in m.asks)
     found = [
         one
         for history, model in itertools.product(replay.histories, models)
@@ -160,15 +165,20 @@ def analyse(
     ]
     measured = [one for one, _, _ in found]
 
-    def judged(**wanted: str) -> SafeWindow:
-        chosen = Replayed(measured, {}, {}).where(group=EVERYONE, **wanted)
-        return judge(chosen, config.tolerance)
+    def judged(among: Collection[str] = models, **wanted: str) -> SafeWindow:
+        chosen = Replayed(measured, {}, {}, {}, personal).where(group=EVERYONE, **wanted)
+        return judge([one for one in chosen if one.model in among], config.tolerance)
 
     verdicts = {
         (market, model, policy): judged(market=market, model=model, policy=policy)
         for market, model, policy in itertools.product(replay.data.markets, models, replay.policies)
     }
     overall = {policy: judged(policy=policy) for policy in replay.policies}
+    kinds = {
+        uses_past: {policy: judged(some, policy=policy) for policy in replay.policies}
+        for uses_past, some in ((False, set(models) - personal), (True, personal))
+        if some
+    }
     summary = {
         "data": replay.data.summary(),
         "markets": replay.data.markets,
@@ -179,8 +189,12 @@ def analyse(
         **{name: getattr(config, name) for name in ("tolerance", "min_customers", "fold_days")},
         "threshold_counts": "customers" if replay.histories[0].by_customer else "orders",
         "opted_out_orders": sum(int(history.opted_out.sum()) for history in replay.histories),
-        "recommended_days": dict.fromkeys((WINDOW, AGGREGATE))
-        | {policy: verdict.days for policy, verdict in overall.items()},
+        "recommended_days": _days_of(overall),
+        "recommended_days_by_kind": {
+            "with_the_past" if uses_past else "cart_only": _days_of(own)
+            for uses_past, own in kinds.items()
+        },
+        "not_linking": list(_cost_of_not_linking(replay, results)),
         "commands": commands(config, replay, overall),
         "product_list": list(_worth_of_the_list(replay, results)),
         "verdicts": [
@@ -193,7 +207,24 @@ def analyse(
     rows = [_row(one) | own for one, own, _ in found]
     table = session_inputs.results_table(rows, COLUMNS, config)
     ranks = [ranks for _, _, ranks in found]
-    return Analysis(table, summary, Replayed(measured, verdicts, overall), ranks=ranks)
+    return Analysis(
+        table, summary, Replayed(measured, verdicts, overall, kinds, personal), ranks=ranks
+    )
+
+
+def _days_of(verdicts: Mapping[str, SafeWindow]) -> dict[str, int | None]:
+    return dict.fromkeys((WINDOW, AGGREGATE)) | {name: one.days for name, one in verdicts.items()}
+
+
+def _cost_of_not_linking(replay: Replay, results: Mapping[Trial, FitResult]) -> Iterator[dict]:
+    """The change if `personal`, with every order kept, did not know whose each one was."""
+    histories = {history.market: history for history in replay.histories}
+    for trial in (trial for trial in results if trial.policy == UNLINKED):
+        hits, linked = (_hits(results[t].ranks()) for t in (trial, trial._replace(policy=ALL)))
+        change = compare(hits, linked, histories[trial.market].units(trial.period))
+        if change and not change.is_thin:
+            names = "market", "period", "change", "change_low", "change_high"
+            yield dict(zip(names, (trial.market, trial.period.name, *change), strict=False))
 
 
 def _worth_of_the_list(replay: Replay, results: Mapping[Trial, FitResult]) -> Iterator[dict]:

@@ -14,6 +14,7 @@ from recsys_jax.datasets.checks import sorted_by_id
 from recsys_jax.datasets.products import launched
 from recsys_jax.datasets.session_data import NOBODY, SessionData
 from recsys_jax.nextitem import splits
+from recsys_jax.seeds import generator
 
 ALL, WINDOW, AGGREGATE = "all", "window", "aggregate"
 EVERYONE = "everyone"
@@ -37,6 +38,8 @@ class OrderHistory:
     opted_out: np.ndarray  # [sessions]
     one_item_opted_out: np.ndarray  # [one-item orders]
     by_customer: bool  # If not, a threshold counts orders.
+    most_predictions: int  # In a period.
+    seed: int
 
     @property
     def market(self) -> str:
@@ -86,6 +89,12 @@ class OrderHistory:
         """The sessions to predict. Those who opted out still shop, and are still served."""
         return np.flatnonzero(splits.begun_between(self.data, period.start * DAY, period.end * DAY))
 
+    def sample(self, period: Period) -> np.ndarray:
+        """The places of the predictions that are made, which are the same for every policy."""
+        count = int((self.data.sessions.lengths[self.asked(period)] - 1).sum())
+        drawn = generator("predictions", self.seed, period.start).permutation(count)
+        return np.sort(drawn[: self.most_predictions])
+
     def aggregate_on(self, day: int, days: int, fold_days: int, min_customers: int) -> Aggregate:
         """What a model would have got from the folder of `minimize`, however often that had run."""
         ids, earlier = self.data.vocabulary.ids, self.kept(day, None)
@@ -111,10 +120,11 @@ class OrderHistory:
             seen = np.isin(buyers, self.buyers[before])
             found["new_customers"] = ~seen & (buyers != NOBODY)
             found["returning_customers"] = seen & (buyers != NOBODY)
-        return found
+        sample = self.sample(period)
+        return {group: member[sample] for group, member in found.items()}
 
     def units(self, period: Period) -> np.ndarray:
         """For each prediction, its customer or else its order, from 0. A unit's go together."""
         asked = self.asked(period)
         codes = np.unique(self.data.buyers[asked], return_inverse=True)[1]
-        return np.repeat(codes, self.data.sessions.lengths[asked] - 1)
+        return np.repeat(codes, self.data.sessions.lengths[asked] - 1)[self.sample(period)]

@@ -6,7 +6,7 @@ from typing import Any
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.studies.data_size.retention import wording
 from recsys_jax.studies.data_size.retention.evidence import Measurement, Replayed
-from recsys_jax.studies.data_size.retention.history import ALL, EVERYONE
+from recsys_jax.studies.data_size.retention.history import ALL, EVERYONE, FEWEST
 from recsys_jax.studies.data_size.retention.replay import Replay, RetentionConfig
 from recsys_jax.studies.study import Analysis
 
@@ -30,14 +30,19 @@ def present(config: RetentionConfig, replay: Replay, analysis: Analysis[Replayed
                 | {"verdict": wording.STANDINGS[standing]}
             )
             for group in dict.fromkeys(one.group for one in own):
-                least = wording.worst(one for one in own if one.group == group)
-                row[wording.GROUP_NAMES[group]] = least and f"{wording.loss_first(least):+z.1%}"
+                row[wording.GROUP_NAMES[group]] = _worst_of(group, own, found)
             groups.append(row)
     *advice, tested, unmeasured = wording.answer(config, replay, found)
     worth = analysis.summary["product_list"]
     return Presentation(
         title=wording.title(found),
-        answer=[*advice, *wording.worth_of_the_list(worth), tested, unmeasured],
+        answer=[
+            *advice,
+            *wording.cost_of_not_linking(analysis.summary["not_linking"]),
+            *wording.worth_of_the_list(worth),
+            tested,
+            unmeasured,
+        ],
         data=[replay.data.summary()],
         tables=[
             Table("Change in right recommendations, by the test's first day", tests),
@@ -57,7 +62,28 @@ def present(config: RetentionConfig, replay: Replay, analysis: Analysis[Replayed
 def _named(config: RetentionConfig, replay: Replay, market: str, model: str) -> dict[str, Any]:
     """Only what tells the rows apart."""
     several = {"market": len(replay.histories) > 1, "recommender": len(config.models) > 1}
-    return {name: v for name, v in zip(several, (market, model), strict=True) if several[name]}
+    shown = market, wording.recommender(config, model)
+    return {name: v for name, v in zip(several, shown, strict=True) if several[name]}
+
+
+def _worst_of(group: str, own: list[Measurement], found: Replayed) -> str:
+    """`own` are of one market, model, policy and window."""
+    if least := wording.worst(one for one in own if one.group == group):
+        return f"{wording.loss_first(least):+z.1%}"
+    if not any(one.removed for one in own):
+        return "untested"
+
+    def with_all_data(group: str) -> tuple[float, int]:
+        rows = found.where(market=own[0].market, model=own[0].model, policy=ALL, group=group)
+        count = sum(one.predictions for one in rows)
+        return sum((one.accuracy or 0) * one.predictions for one in rows) / max(count, 1), count
+
+    (accuracy, count), (usual, _) = with_all_data(group), with_all_data(EVERYONE)
+    return (
+        wording.HARDLY
+        if count >= FEWEST and accuracy <= wording.HARDLY_SHARE * usual
+        else "too few"
+    )
 
 
 def _change(one: Measurement) -> str | None:
@@ -105,4 +131,5 @@ def _figure(config: RetentionConfig, replay: Replay, found: Replayed) -> Figure:
         "were not tried.",
         panels,
         columns=2,
+        same_scale=True,
     )

@@ -13,15 +13,14 @@ import pyarrow as pa
 from recsys_jax.datasets import aggregate, calendar_days, products
 from recsys_jax.datasets.calendar_days import days_of, iso
 from recsys_jax.datasets.session_data import SessionData, market_key, match_markets
-from recsys_jax.datasets.simulated_shop import simulate_orders
 from recsys_jax.errors import InputError
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
+from recsys_jax.nextitem.splits import require_customers
 from recsys_jax.options import changed_in, option
 from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.id_lists import CustomerList, among
 from recsys_jax.readers.kept_folder import is_one
-from recsys_jax.readers.loading import load_sessions
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest, seed_of
@@ -39,6 +38,8 @@ from recsys_jax.studies.study import Inputs
 
 TWIN = "all, with another seed"  # It shows the luck of fitting, and has no row in the results.
 UNLISTED = "without the product list"  # It shows what the list was worth, and has no row either.
+UNLINKED = "all, without the customers"  # It shows what linking orders is worth. No row either.
+COUNTS, PERSONAL = "counts", "personal"
 _MANY_TARGETS = 100_000  # Above this a fit is steady and slow, so only one period has a twin.
 COLUMNS = (
     *((name, pa.string()) for name in ("market", "model", "period", "policy")),
@@ -55,7 +56,10 @@ class RetentionConfig(session_inputs.ScoringConfig):
         (), "The markets to replay, each by itself. By default all that have enough orders."
     )
     models: tuple[str | Model, ...] = option(
-        ("counts",), "Each model gets its own verdict.", choices=MODELS
+        (),
+        "Each model gets its own verdict. By default counts, which looks only at the cart, and "
+        "personal too if the data has customers who order again.",
+        choices=MODELS,
     )
     days: tuple[int, ...] = option(
         (30, 60, 90, 180, 365), "The windows to try, in days.", at_least=1, at_most=36_500
@@ -64,6 +68,11 @@ class RetentionConfig(session_inputs.ScoringConfig):
         4, "How many periods to predict. The last ends with the data.", at_least=1, at_most=1000
     )
     period_days: int = option(28, "The length of a period.", at_least=1, at_most=36_500)
+    most_predictions: int = option(
+        25_000,
+        "In a period with more items to predict, so many are drawn at random.",
+        at_least=1000,
+    )
     tolerance: float = option(
         0.05, "The share of accuracy that may be given up: 0.05 is 5% of it.", above=0, below=1
     )
@@ -101,20 +110,20 @@ def prepare(
     if config.scale not in (None, 1):
         raise InputError("`retention` takes no --scale: its simulated shop has one size.")
     data = session_inputs.real_sessions(config, sources, reading)
-    if data is None:
-        data = load_sessions(simulate_orders(), ReadOptions(max_length=reading.max_length))
-        data = dataclasses.replace(data, name="a made-up shop", simulated=True)
+    data = data or session_inputs.simulated_shop(reading)
     if data.products:
         data = dataclasses.replace(data, products=products.with_launches(data))
     by_customer = data.customers is not None
     listed, warnings = _opted_out(config, data, reading)
     data = _dated(data.only(match_markets(config.market, data.markets) or data.markets))
     periods, first_day = _periods(config, data)
-    histories = []
+    config, histories = _with_models(config, data), []
     for market in data.markets:
         own = data.only([market])
         gone = _on_list(listed, own), _on_list(listed, own.one_item_orders)
-        histories.append(OrderHistory(own, *gone, by_customer))
+        histories.append(
+            OrderHistory(own, *gone, by_customer, config.most_predictions, config.seed)
+        )
     chosen = _large_enough(config, histories, periods)
     for history in chosen:
         items = len(history.data.vocabulary)
@@ -129,6 +138,18 @@ def prepare(
     )
     marks = [part for one in chosen for part in (one.opted_out, one.last_days, one.buyers)]
     return Inputs(config, replay, digest(data.fingerprint(), *marks), session_inputs.label(data))
+
+
+def _with_models(config: RetentionConfig, data: SessionData) -> RetentionConfig:
+    needing = session_inputs.first_with_customers(config.models or [PERSONAL])
+    try:
+        if needing:
+            require_customers(data.with_one_item_orders(), f"The model {needing}")
+    except InputError:
+        if config.models:
+            raise
+        return dataclasses.replace(config, models=(COUNTS,))
+    return dataclasses.replace(config, models=config.models or (COUNTS, PERSONAL))
 
 
 def _opted_out(
@@ -238,15 +259,29 @@ def measure(config: RetentionConfig, replay: Replay, run: Run) -> dict[Trial, Fi
     session_inputs.announce(dataclasses.replace(config, scale=None), replay.data, run)
     tasks = dict(one for history in replay.histories for one in _tasks(config, replay, history))
     # Reusing the cells of the folders beside this one, another --tolerance trains nothing.
-    return dict(zip(tasks, fit_many(list(tasks.values()), run, reuse_siblings=True), strict=True))
+    results = dict(
+        zip(tasks, fit_many(list(tasks.values()), run, reuse_siblings=True), strict=True)
+    )
+    for trial, result in list(results.items()):
+        if result.test and result.test.also_unlinked:
+            results[trial], unlinked = result.linked_and_not()
+            if COUNTS in config.models:
+                results[trial._replace(model=COUNTS)] = unlinked
+            if trial.policy == ALL:
+                results[trial._replace(policy=UNLINKED)] = unlinked
+    return results
 
 
 def _tasks(
     config: RetentionConfig, replay: Replay, history: OrderHistory
 ) -> Iterator[tuple[Trial, FitTask]]:
-    """A policy that keeps no order has no task, since nothing could be fitted."""
+    """A policy that keeps no order has no task, since nothing could be fitted.
+
+    Nor has `counts` beside `personal`, which answers a stranger just as `counts` does.
+    """
     market, data = history.market, history.data
-    learners = session_inputs.learners_of(config, config.models, len(data.vocabulary))
+    models = [one for one in config.models if one != COUNTS or PERSONAL not in config.models]
+    learners = session_inputs.learners_of(config, models, len(data.vocabulary))
     folds = AGGREGATE in replay.policies and any(
         learner.model.learns_from_aggregate for learner in learners
     )
@@ -257,20 +292,27 @@ def _tasks(
             (config.k,),
             longest_cart=replay.longest_cart,
             own_metrics=config.metrics,
+            sample=history.sample(period),
             launches=history.launches(period),
         )
         for period in replay.periods
     }
+    twice = {
+        period: dataclasses.replace(test, also_unlinked=True) for period, test in tests.items()
+    }
 
     def task(learner: Learner, period: Period, kept: SessionData, repeat: int = 0) -> FitTask:
+        label, test = learner.label, tests[period]
+        if label == PERSONAL and PERSONAL in config.models:
+            label, test = COUNTS, twice[period]
         return FitTask(
             learner=learner,
             data=kept,
             training=np.arange(len(kept.sessions)),
-            seed=seed_of(config.seed, market_key(market), learner.label, period.start, repeat),
+            seed=seed_of(config.seed, market_key(market), label, period.start, repeat),
             market=market,
             repeat=repeat,
-            test=tests[period],
+            test=test,
         )
 
     for days in (None, *config.days):

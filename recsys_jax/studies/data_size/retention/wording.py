@@ -1,7 +1,8 @@
 """The findings in sentences, for a privacy officer. The answer names no model and no flag."""
 
 import datetime
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from recsys_jax.datasets import aggregate
@@ -18,7 +19,7 @@ from recsys_jax.studies.data_size.retention.evidence import (
     history_days,
 )
 from recsys_jax.studies.data_size.retention.history import AGGREGATE, EVERYONE, FEWEST, WINDOW
-from recsys_jax.studies.data_size.retention.replay import Replay, RetentionConfig
+from recsys_jax.studies.data_size.retention.replay import COUNTS, PERSONAL, Replay, RetentionConfig
 
 POLICY_NAMES = {WINDOW: "deleted", AGGREGATE: "turned into totals"}
 GROUP_NAMES = {
@@ -35,6 +36,8 @@ STANDINGS = {
     Standing.THIN: "too few orders to tell",
     Standing.UNTESTED: "untested",
 }
+HARDLY, HARDLY_SHARE = "hardly predicted", 1 / 3  # Of everyone's accuracy.
+_KINDS = {False: "looks only at the cart", True: "also uses the customer's earlier orders"}
 _WHY_NONE = {
     Standing.LOSES: "even the longest that was tested loses more than {limit}",
     Standing.UNCERTAIN: "a loss of more than {limit} cannot be ruled out for the longest tested",
@@ -63,16 +66,73 @@ def margin(one: Measurement) -> str:
     return f"\u00b1{100 * (one.change.high - one.change.value):.1f}"
 
 
+def recommender(config: RetentionConfig, model: str) -> str:
+    usual = {COUNTS: "cart only", PERSONAL: "personal"}
+    return usual[model] if set(config.models) == set(usual) else model
+
+
 def title(found: Replayed) -> str:
-    plain, folded = (
-        policy in found.overall and found.overall[policy].days for policy in POLICY_NAMES
-    )
+    if periods := _periods(found.overall):
+        return f"Keep orders for {periods}"
+    for_some = any(map(_periods, found.kinds.values()))
+    return "No retention period is shown to be safe" + " for both kinds of recommender" * for_some
+
+
+def _periods(verdicts: Mapping[str, SafeWindow]) -> str | None:
+    plain, folded = (policy in verdicts and verdicts[policy].days for policy in POLICY_NAMES)
     if folded and (not plain or folded < plain):
         totals = "with totals of the older ones"
         if plain:
-            return f"Keep orders for {_days(plain)}, or {_days(folded)} {totals}"
-        return f"Keep orders for {_days(folded)}, but only {totals}"
-    return f"Keep orders for {_days(plain)}" if plain else "No retention period is shown to be safe"
+            return f"{_days(plain)}, or {_days(folded)} {totals}"
+        return f"{_days(folded)}, but only {totals}"
+    return _days(plain) if plain else None
+
+
+def _by_kind(config: RetentionConfig, found: Replayed) -> Iterator[str]:
+    """Where both kinds were tried, the title's period is the one that is safe for both."""
+    if len(found.kinds) < 2:
+        return
+    plain, personal = (_periods(found.kinds[uses_past]) for uses_past in _KINDS)
+    if plain == personal:
+        yield (
+            f"That is the answer both for a recommender that {_KINDS[False]}, and for one that "
+            f"{_KINDS[True]}."
+        )
+        return
+    for (uses_past, kind), periods in zip(_KINDS.items(), (plain, personal), strict=True):
+        advice = f"keep {periods}" if periods else "no period is shown to be safe"
+        losses = []
+        for policy, other in found.kinds[not uses_past].items():
+            tried = found.where(policy=policy, days=other.days, group=EVERYONE)
+            one = worst(m for m in tried if (m.model in found.personal) == uses_past)
+            if (
+                one
+                and other.days
+                and other.days < (found.kinds[uses_past][policy].days or math.inf)
+                and loss_first(one) < 0
+            ):
+                kept = _days(other.days) + " and totals" * (policy == AGGREGATE)
+                losses.append(f"{_loss(one)} {margin(one)} with {kept}")
+        lost = f" It would lose up to {', and '.join(losses)}." * bool(losses)
+        unsure = " If you do not know which kind you have, go by the headline." * uses_past
+        yield f"If your recommender {kind}: {advice}.{lost}{unsure}"
+
+
+def cost_of_not_linking(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """From the rows of the summary's `not_linking`."""
+    if not rows:
+        return []
+    least, most = (-end(row["change"] for row in rows) for end in (max, min))
+    if all(row["change_high"] >= 0 for row in rows):
+        bound = max(-row["change_low"] for row in rows)
+        cost = f"no test showed a loss. With chance allowed for, it could be {bound:z.1%}."
+    else:
+        span = dict.fromkeys(f"{max(end, 0):z.1%}" for end in (least, most))
+        cost = (
+            f"a recommender that uses a customer's earlier orders loses {' to '.join(span)}, even "
+            "with every order kept. One that looks only at the cart loses nothing."
+        )
+    return [f"If orders are not linked to customers: {cost}"]
 
 
 def answer(config: RetentionConfig, replay: Replay, found: Replayed) -> list[str]:
@@ -90,6 +150,7 @@ def answer(config: RetentionConfig, replay: Replay, found: Replayed) -> list[str
             f"{leads[policy]}: {_advice(config, replay, found, policy)}"
             for policy in replay.policies
         ),
+        *_by_kind(config, found),
         f"Tested on the orders of {written(periods[0].start)} to {written(periods[-1].end - 1)}"
         f"{markets}, in {tests}. A loss is the share of right product recommendations that is "
         f"given up, against keeping every order. A period is safe if it loses under {limit} in "
@@ -174,6 +235,12 @@ def _unmeasured(config: RetentionConfig, replay: Replay, found: Replayed) -> str
         parts.append(f"{names} {'has' if count == 1 else 'have'} too few orders to test.")
     if not replay.histories[0].by_customer:
         parts.append("The data names no customers, so their groups could not be told apart.")
+    if found.personal:
+        parts.append("Lists for an empty cart, as in an e-mail, depend more on a customer's past.")
+    else:
+        parts.append(
+            "A recommender that uses a customer's earlier orders was not tried, and may lose more."
+        )
     return " ".join(
         [
             "sales, other uses of the orders, and what the law requires. The totals may still be "
@@ -218,21 +285,28 @@ def purpose(replay: Replay, policy: str, days: int) -> str:
 def _heavy_losses(
     config: RetentionConfig, replay: Replay, found: Replayed, market: str, model: str, policy: str
 ) -> Iterable[str]:
-    own = found.where(market=market, model=model, policy=policy)
-    for group, name in list(GROUP_NAMES.items())[1:]:
-        losses = [
-            f"{_loss(one)} {margin(one)} with {_days(days)}"
-            for days in config.days
-            if (one := worst(m for m in own if (m.group, m.days) == (group, days)))
-            and loss_first(one) < -2 * config.tolerance
-        ]
-        if losses:
-            where = f" in {market}" * (len(replay.histories) > 1)
-            where += f" (with {model})" * (len(config.models) > 1)
-            yield (
-                f"If older orders are {POLICY_NAMES[policy]}, {name}{where} lose over twice the "
-                f"limit: up to {', '.join(losses)}."
-            )
+    """A group that only shares in everyone's heavy loss is not named."""
+    own, limit, parts = found.where(market=market, model=model, policy=policy), config.tolerance, []
+
+    def is_heavy(group: str, days: int) -> Measurement | None:
+        one, overall = (
+            worst(m for m in own if (m.group, m.days) == (g, days)) for g in (group, EVERYONE)
+        )
+        shared = loss_first(overall) if overall and group != EVERYONE else 0
+        line = shared - limit if shared < -2 * limit else -2 * limit
+        return one if one and loss_first(one) < line else None
+
+    for group, name in GROUP_NAMES.items():
+        heavy = filter(None, (is_heavy(group, days) for days in config.days))
+        if losses := [f"{_loss(one)} with {_days(one.days or 0)}" for one in heavy]:
+            parts.append(f"{name}, up to {', '.join(losses)}")
+    if parts:
+        where = f" in {market}" * (len(replay.histories) > 1)
+        where += f" ({recommender(config, model)})" * (len(config.models) > 1)
+        yield (
+            f"If older orders are {POLICY_NAMES[policy]}, these lose over twice the limit{where}: "
+            f"{'; '.join(parts)}."
+        )
 
 
 def notes(config: RetentionConfig, replay: Replay) -> list[str]:
@@ -250,7 +324,23 @@ def notes(config: RetentionConfig, replay: Replay) -> list[str]:
         f"fewer than {FEWEST} customers or right recommendations, a figure is left out.",
         "Rarely sold items are the less-sold half before a test. New items were first sold in the "
         f"{_days(config.period_days)} before it, or during it. Returning customers had an order of "
-        "two or more items before it. A small group's worst test is partly chance.",
+        "two or more items before it. A small group's worst test is partly chance. A group "
+        f"is {HARDLY} if, even with every order kept, its share of right recommendations is under "
+        "a third of everyone's, and they are too few to show a loss.",
+        *[
+            "The personal recommender knew each customer's kept orders from before the test's "
+            "first day. Without them it is the cart-only one, which gives the cost of not linking."
+        ]
+        * (PERSONAL in config.models),
+        *[
+            f"Where a test had over {config.most_predictions:,} items to predict, so many were "
+            "drawn at random, and the same ones for every policy. The ranges allow for that."
+        ]
+        * any(
+            len(h.sample(p)) == config.most_predictions
+            for h in replay.histories
+            for p in replay.periods
+        ),
         f"The totals, which the manual calls the aggregate, were built from stretches as long as "
         f"the period that is kept{most}. They hold no customer, "
         f"order or time. {' '.join(aggregate.LIMITS)}",

@@ -17,7 +17,12 @@ from recsys_jax.nextitem.settings import LOSSES, ModelSettings
 from recsys_jax.options import Shape, option, shapes
 from recsys_jax.studies import session_inputs
 
-USUAL_MODELS = ("counts", "markov_last", "popularity")
+NEXT_ITEM, NEXT_BASKET = "next_item", "next_basket"
+USUAL_MODELS = {
+    NEXT_ITEM: ("counts", "markov_last", "popularity"),
+    NEXT_BASKET: ("personal", "most_bought", "popularity"),
+}
+USUAL_KS = {NEXT_ITEM: (4, 20), NEXT_BASKET: (10, 20)}
 MOST_TRIALS = 256
 _EXAMPLE = "--grid=window=4,8 --grid=fading=0.6,0.9"
 
@@ -26,12 +31,19 @@ _EXAMPLE = "--grid=window=4,8 --grid=fading=0.6,0.9"
 class EvaluateConfig(session_inputs.ScoringConfig):
     """The settings of `evaluate`."""
 
+    task: str = option(
+        NEXT_ITEM,
+        "What is predicted: each item from those before it in its session, or a whole order from "
+        "the customer's earlier ones.",
+        choices=tuple(USUAL_MODELS),
+    )
     market: tuple[str, ...] = option(
         (), "The markets to score in, or all. By default the data's only one, or simulated Sweden."
     )
     models: tuple[str | Model, ...] = option(
         (),
-        f"The models to fit. By default {','.join(USUAL_MODELS)}, or none with --model_dir.",
+        f"The models to fit. By default {','.join(USUAL_MODELS[NEXT_ITEM])}, none with "
+        f"--model_dir, and {','.join(USUAL_MODELS[NEXT_BASKET])} for next_basket.",
         choices=MODELS,
     )
     losses: tuple[str, ...] = option(
@@ -47,8 +59,9 @@ class EvaluateConfig(session_inputs.ScoringConfig):
     )
     split: str | None = option(
         None,
-        f"Without --test_data, what is held out: {splits.ABOUT}. By default random.",
-        choices=splits.KINDS,
+        f"Without --test_data, what is held out: {splits.ABOUT}; or each customer's last order. By "
+        "default random, and last_order for next_basket.",
+        choices=(*splits.KINDS, splits.LAST_ORDER),
     )
     validation_share: float = option(
         splits.VALIDATION_SHARE,
@@ -57,7 +70,10 @@ class EvaluateConfig(session_inputs.ScoringConfig):
         below=1,
     )
     k: tuple[int, ...] = option(
-        (4, 20), "Lengths of a list of recommendations.", at_least=1, at_most=1000
+        (),
+        "Lengths of a list of recommendations. By default 4,20, and 10,20 for next_basket.",
+        at_least=1,
+        at_most=1000,
     )
     repeats: int = option(
         1, "Fits of each model, with new weights and a new random split.", at_least=1, at_most=1000
@@ -78,10 +94,20 @@ class EvaluateConfig(session_inputs.ScoringConfig):
             if isinstance(path := getattr(self, name), os.PathLike):
                 object.__setattr__(self, name, os.fspath(path))
         super().__post_init__()
+        object.__setattr__(self, "k", self.k or USUAL_KS[self.task])
+        if self.whole_orders and (self.split == splits.LAST_ITEM or self.model_dir):
+            raise InputError(
+                "--task=next_basket fits its models and predicts whole orders, so it takes neither "
+                "--model_dir nor --split=last_item. Use --split=last_order."
+            )
         if self.split and self.test_data is not None:
             raise InputError(
                 "--split holds out a part of --data, so it cannot go with --test_data."
             )
+
+    @property
+    def whole_orders(self) -> bool:
+        return self.task == NEXT_BASKET
 
 
 def _normalised(given: Any) -> tuple[str, ...]:

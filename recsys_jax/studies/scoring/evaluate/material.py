@@ -13,7 +13,10 @@ from recsys_jax.datasets.vocabulary import UNKNOWN, Vocabulary
 from recsys_jax.errors import InputError, listed
 from recsys_jax.files import user_path
 from recsys_jax.nextitem import splits
-from recsys_jax.nextitem.metrics import METRICS
+from recsys_jax.nextitem.carts import Carts
+from recsys_jax.nextitem.metrics import GAINS, METRICS
+from recsys_jax.nextitem.models import MODELS
+from recsys_jax.nextitem.past import Past
 from recsys_jax.nextitem.protocol import Model
 from recsys_jax.readers.loading import load_whole_sessions
 from recsys_jax.readers.read_options import ReadOptions
@@ -30,13 +33,27 @@ _FEW_KNOWN = 0.01  # Of the test's events. A few numeric ids may match by chance
 _MANY_SHARED = 0.05  # Of the test sessions. A few may match by chance, where ids are row numbers.
 FIGURES: tuple[str, ...] = ("accuracy", "mrr", "ndcg", "coverage", "novelty")
 FIGURES += tuple(name for name in METRICS if name not in FIGURES)
-COLUMNS = (
-    *((name, pa.string()) for name in ("market", "model", "loss")),
-    *((name, pa.int64()) for name in ("repeat", "k", "predictions")),
-    *((name, pa.float64()) for name in (*FIGURES, "seconds", "fit_seconds")),
-    *((f"{name}_{end}", pa.float64()) for name in FIGURES for end in ("low", "high")),
-    *(("unseen_targets", pa.int64()), ("status", pa.string())),
-)
+OF_ORDERS = ("recall", "ndcg", "accuracy")
+
+
+def gains_of(config: EvaluateConfig) -> tuple[str, ...]:
+    """The figures that are means over the predictions. The first ranks the models."""
+    return OF_ORDERS if config.whole_orders else tuple(GAINS)
+
+
+def figures_of(config: EvaluateConfig) -> tuple[str, ...]:
+    return (*OF_ORDERS, "coverage", "novelty") if config.whole_orders else FIGURES
+
+
+def columns_of(config: EvaluateConfig) -> Sequence[tuple[str, pa.DataType]]:
+    figures = figures_of(config)
+    return (
+        *((name, pa.string()) for name in ("market", "model", "loss")),
+        *((name, pa.int64()) for name in ("repeat", "k", "predictions")),
+        *((name, pa.float64()) for name in (*figures, "seconds", "fit_seconds")),
+        *((f"{name}_{end}", pa.float64()) for name in figures for end in ("low", "high")),
+        *(("unseen_targets", pa.int64()), ("status", pa.string())),
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,7 +80,9 @@ def _held_out(
     config: EvaluateConfig, data: SessionData, drawn: splits.Split, reading: ReadOptions
 ) -> HeldOut:
     asked = drawn.validation, config.k, drawn.last_item, reading.max_length - 1
-    return HeldOut(data, *asked, own_metrics=config.metrics, detailed=True)
+    return HeldOut(
+        data, *asked, own_metrics=config.metrics, detailed=True, whole_orders=config.whole_orders
+    )
 
 
 def _of_split(
@@ -94,26 +113,30 @@ class Material:
 def prepare(
     config: EvaluateConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> Inputs[EvaluateConfig, Material]:
-    config.require_free(COLUMNS)
+    config.require_free(columns_of(config))
     saved = _saved_model(config)
-    config = dataclasses.replace(config, models=config.models or (() if saved else USUAL_MODELS))
-    config = dataclasses.replace(config, k=tuple(sorted(config.k)))
+    models = config.models or (() if saved else USUAL_MODELS[config.task])
+    config = dataclasses.replace(config, models=models, k=tuple(sorted(config.k)))
     check_grid(config)
     data = test = None
     if config.test_data is not None:
-        test = _test_sessions(config.test_data, reading, "--test_data")
+        test = _test_sessions(config, config.test_data, reading, "--test_data")
         named = config.test_data if isinstance(config.test_data, str) else "YOUR_TEST_FILE"
         config = dataclasses.replace(config, test_data=named)
     if not sources and (saved or test) and (config.models or not test):
         lacking = "sessions to fit the models on" if test else "sessions to score the model on"
         raise InputError(f"Give --data, with {lacking}.")
     if config.models or config.split:
-        config = dataclasses.replace(config, split=None if test else config.split or splits.RANDOM)
+        usual = splits.LAST_ORDER if config.whole_orders else splits.RANDOM
+        config = dataclasses.replace(config, split=None if test else config.split or usual)
         config, data = _training_sessions(config, sources, reading)
+        if needing := session_inputs.first_with_customers(config.models):
+            splits.require_customers(data.with_one_item_orders(), f"The model {needing}")
+            test = test and _after(data, test, needing)
         divisions = list(_divisions(config, sources, data, test, reading))
         data = aggregates.warned(data, config.models)
     else:
-        test = test or _test_sessions(sources[0], reading, "--data")
+        test = test or _test_sessions(config, sources[0], reading, "--data")
         test = test.only(session_inputs.chosen_markets(config.market, test))
         divisions = [_on_file(config, None, test, market, 0, reading) for market in test.markets]
     if saved:
@@ -147,18 +170,54 @@ def _saved_model(config: EvaluateConfig) -> SavedModel | None:
     return saved
 
 
-def _test_sessions(source: Any, reading: ReadOptions, flag: str) -> SessionData:
-    """Uncut. A session of one item asks for no prediction."""
+def _test_sessions(
+    config: EvaluateConfig, source: Any, reading: ReadOptions, flag: str
+) -> SessionData:
+    """Uncut. A session of one item asks for no next item."""
     try:
+        if config.whole_orders:
+            return _orders(source, reading)
         data = source if isinstance(source, SessionData) else load_whole_sessions(source, reading)
     except InputError as error:
         raise InputError(str(error).replace("--data", flag)) from None
     return data.take(np.flatnonzero(data.sessions.lengths > 1))
 
 
+def _orders(source: Any, reading: ReadOptions) -> SessionData:
+    """Uncut, with each item once. Orders of one item count."""
+    data = source if isinstance(source, SessionData) else load_whole_sessions(source, reading)
+    data = data.with_one_item_orders()
+    return dataclasses.replace(data, sessions=data.sessions.distinct())
+
+
+def _after(data: SessionData, test: SessionData, model: str) -> SessionData:
+    """Test orders that have no times are taken to follow all of `data`."""
+    if (customers := test.persons_among(data)) is None or (customers < 0).all():
+        raise InputError(
+            f"The model {model} needs to know whose each test order is, and {test.name} names none "
+            f"of the customers of {data.name}. Check --customer_column."
+        )
+    past = Past.of_data(data, data.vocabulary)
+    if test.times is None:
+        return dataclasses.replace(test, times=past.soon_after(customers))
+    if not past.knows(Carts.empty(len(customers), test.times, customers)).any():
+        raise InputError(
+            f"No order of {test.name} is later than one of the same customer in {data.name}, so "
+            f"{model} would have no past to go by. Both files need times on the same clock."
+        )
+    return test
+
+
 def _training_sessions(
     config: EvaluateConfig, sources: Sequence[Any], reading: ReadOptions
 ) -> tuple[EvaluateConfig, SessionData]:
+    if config.whole_orders:
+        source = sources[0] if sources else session_inputs.simulated_shop(reading)
+        sources = [_orders(source, reading)]
+        splits.require_customers(sources[0], "--task=next_basket")
+        reading = dataclasses.replace(
+            reading, max_length=ReadOptions.max_length
+        )  # It cuts nothing.
     config, data, markets = session_inputs.sessions_of(config, config.market, sources, reading)
     if not config.split:
         return config, data.only(markets)
@@ -257,7 +316,8 @@ def _tuning(config: EvaluateConfig, division: Division, reading: ReadOptions) ->
     """A slice of the training sessions, held out as the test sessions were."""
     assert division.data
     data = splits.training_data(division.data, division.drawn)
-    kind = config.split or (splits.TEMPORAL if splits.can_order(data) else splits.RANDOM)
+    by_time = splits.LAST_ORDER if config.whole_orders else splits.TEMPORAL
+    kind = config.split or (by_time if splits.can_order(data) else splits.RANDOM)
     try:
         splits.require_split(data, kind, config.validation_share)
     except InputError as error:
@@ -269,12 +329,25 @@ def _warnings(
     config: EvaluateConfig, divisions: Sequence[Division], saved: SavedModel | None, max_length: int
 ) -> list[str]:
     found = []
+    blind = [m.name for m in session_inputs.models_of(config.models) if not m.uses_customers]
+    if config.whole_orders and (blind := [name for name in blind if name != "popularity"]):
+        found.append(
+            "A model that does not know the customer answers an empty cart with the best sellers, "
+            f"so the figures of {listed(blind)} are those of popularity."
+        )
+    if saved and getattr(MODELS.get(saved.config["model"]), "uses_customers", False):
+        found.append(
+            "The saved model holds no customer's past, so it is scored on strangers alone. To "
+            f"score it with their past, give --models={saved.config['model']} and the earlier "
+            "orders."
+        )
     for division in (division for division in divisions if division.repeat == 0):
         where, source = session_inputs.in_market(division.market), division.test.data
         found += [f"{where}, {text}" for text in division.left_out]
         if config.split:
             found += splits.split_warnings(source, division.drawn)
-            if cut := np.count_nonzero(source.sessions.lengths == max_length):
+            cut = np.count_nonzero(source.sessions.lengths == max_length)
+            if cut and not config.whole_orders:
                 found.append(
                     f"{where}, --max_length={max_length} is reached by {cut:,} of the sessions. "
                     "Any later items of theirs are neither learned nor predicted."

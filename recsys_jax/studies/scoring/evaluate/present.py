@@ -6,12 +6,11 @@ from typing import Any
 from recsys_jax.datasets.checks import FEW_VALIDATION_SESSIONS
 from recsys_jax.datasets.session_data import ALL_MARKETS
 from recsys_jax.nextitem import splits
-from recsys_jax.nextitem.metrics import GAINS
 from recsys_jax.report.result import Curves, Figure, Presentation, Series, Table
 from recsys_jax.report.wording import with_interval
 from recsys_jax.studies.scoring import trained_on
 from recsys_jax.studies.scoring.evaluate.config import EvaluateConfig
-from recsys_jax.studies.scoring.evaluate.material import FIGURES, Division, Material
+from recsys_jax.studies.scoring.evaluate.material import Division, Material, figures_of, gains_of
 from recsys_jax.studies.scoring.evaluate.scores import Answered, Row, saved_label
 from recsys_jax.studies.session_inputs import in_market
 from recsys_jax.studies.study import Analysis
@@ -20,8 +19,10 @@ _HELD_OUT = {
     splits.RANDOM: "random sessions that no fit saw",
     splits.TEMPORAL: "the latest sessions, which no fit saw",
     splits.LAST_ITEM: "each session's last item, which no fit saw",
+    splits.LAST_ORDER: "the items of each customer's last order, which no fit saw",
     None: "every item after the first of each test session",
 }
+_AXES = {"accuracy": "Accuracy (HR@k)", "mrr": "MRR@k", "recall": "Recall@k", "ndcg": "NDCG@k"}
 
 
 def present(
@@ -42,11 +43,11 @@ def present(
         ]
         answer += _findings(config, material, division, rows)
     return Presentation(
-        title="How well each model predicts the next item",
+        title=f"How well each model predicts the next {'order' if config.whole_orders else 'item'}",
         answer=answer,
         data=[data.summary() for data in (material.data, material.test) if data],
         tables=[table for name, rows in markets.items() for table in _tables(config, name, rows)],
-        figures=[_figure({name: rows["means"] for name, rows in markets.items()})],
+        figures=[_figure(config, {name: rows["means"] for name, rows in markets.items()})],
         notes=list(_notes(config, material)),
         warnings=[
             f"{entry.label} diverged in {entry.division.market}, repeat {entry.division.repeat}"
@@ -71,13 +72,18 @@ def _findings(
     if not (ks := [k for k in config.k if k < items]):
         yield f"{where}, every --k covers all {items} items, so no model can be judged. Lower --k."
         return
-    k, unsure = ks[-1], _unverified(material, division)
-    ranked = sorted((r for r in rows["means"] if r["k"] == k), key=lambda row: -row["accuracy"])
+    k, unsure, first = ks[-1], _unverified(material, division), gains_of(config)[0]
+    ranked = sorted((r for r in rows["means"] if r["k"] == k), key=lambda row: -row[first])
     if not ranked:
         yield f"{where}, no model finished training."
         return
 
     def scored(row: Row) -> str:
+        if config.whole_orders:
+            return (
+                f"{where}, {row['label']} has a recall at {k} of {_ranged(row, 'recall')} and an "
+                f"NDCG of {_ranged(row, 'ndcg')}, over {row['predictions']:,} orders."
+            )
         return (
             f"{where}, {row['label']} has a top-{k} accuracy (HR@{k}) of {_ranged(row, 'accuracy')}"
             f" and an MRR@{k} of {_ranged(row, 'mrr')}, over {row['predictions']:,} predictions."
@@ -87,26 +93,29 @@ def _findings(
     best = (compared or ranked)[0]
     if compared:
         judged = len(compared) > 1 and not division.twins
-        yield scored(best) + (_lead(best, compared[1], rows["differences"]) if judged else "")
+        yield scored(best) + (
+            _lead(best, compared[1], rows["differences"], first) if judged else ""
+        )
     for row in (row for row in ranked if row["label"] == unsure):
         yield (
             f"{scored(row)} That holds only if it never saw these sessions. No times show that, so "
             "it is compared with no other model."
         )
     if unseen := best["unseen_targets"]:
-        text = f"{unseen:,} of those targets ({unseen / best['predictions']:.1%}) never occur in"
+        targets = "the items in those orders" if config.whole_orders else "those targets"
+        text = f"{unseen:,} of {targets} ({unseen / best['targets']:.1%}) never occur in"
         yield f"{text} its training. They are counted{'' if config.split else ', as misses'}."
 
 
-def _lead(best: Row, second: Row, differences: Sequence[Row]) -> str:
+def _lead(best: Row, second: Row, differences: Sequence[Row], metric: str) -> str:
     for row in differences:
         both = {row["model"], row["other"]} == {best["label"], second["label"]}
         if both and row["k"] == best["k"]:
             if best["sessions"] < FEW_VALIDATION_SESSIONS:
                 return f" The sessions are too few to tell it from {second['label']}."
             sign = 1 if row["model"] == best["label"] else -1
-            low, high = sorted(sign * row[f"accuracy_{end}"] for end in ("low", "high"))
-            lead = with_interval(sign * row["accuracy"], low, high, "z.4f")
+            low, high = sorted(sign * row[f"{metric}_{end}"] for end in ("low", "high"))
+            lead = with_interval(sign * row[metric], low, high, "z.4f")
             if round(low, 4) > 0:
                 return f" It leads the next, {second['label']}, by {lead}."
             return f" It cannot be told from {second['label']}: the difference is {lead}."
@@ -126,15 +135,16 @@ def _settings(settings: Mapping[str, Any]) -> str:
 
 def _tables(config: EvaluateConfig, market: str, rows: Mapping[str, list[Row]]) -> Iterator[Table]:
     where = "" if market == ALL_MARKETS else f", in {market}"
+    gains = gains_of(config)
     trials = [
         {"model": row["label"], "repeat": row["repeat"], "settings": _settings(row["settings"])}
-        | {"k": row["k"], "accuracy": _ranged(row, "accuracy"), "mrr": _ranged(row, "mrr")}
+        | {"k": row["k"], **{name: _ranged(row, name) for name in gains[:2]}}
         | {"chosen": row["chosen"]}
         for row in rows["trials"]
     ]
     means = [
         {"model": row["label"], "k": row["k"]}
-        | {name: _ranged(row, name, 4 if name in GAINS else 3) for name in FIGURES}
+        | {name: _ranged(row, name, 4 if name in gains else 3) for name in figures_of(config)}
         | {name: row[name] for name in config.metrics or ()}
         | {"seconds": round(row["seconds"])}
         for row in rows["means"]
@@ -146,19 +156,20 @@ def _tables(config: EvaluateConfig, market: str, rows: Mapping[str, list[Row]]) 
             shown[row["group"]] = f"{_ranged(row, 'accuracy', 3)} of {row['predictions']:,}"
     differences = [
         {"model": row["model"], "less": row["other"], "k": row["k"]}
-        | {name: _ranged(row, name) for name in GAINS}
+        | {name: _ranged(row, name) for name in gains}
         for row in rows["differences"]
     ]
+    found = "Share of the items found" if config.whole_orders else "Accuracy"
     tables = {
         "Trials, on a slice of the training data": trials,
         "Scores": means,
-        "Accuracy by kind of target": list(groups.values()),
+        f"{found} by kind of target": list(groups.values()),
         "Paired differences": differences,
     }
     return (Table(title + where, some) for title, some in tables.items() if some)
 
 
-def _figure(means: Mapping[str, Sequence[Row]]) -> Figure:
+def _figure(config: EvaluateConfig, means: Mapping[str, Sequence[Row]]) -> Figure:
     def series(rows: Sequence[Row], label: str, metric: str) -> Series:
         own = [row for row in rows if row["label"] == label]
         names = ("k", metric, f"{metric}_low", f"{metric}_high")
@@ -168,29 +179,41 @@ def _figure(means: Mapping[str, Sequence[Row]]) -> Figure:
         Curves(
             "" if market == ALL_MARKETS else market,
             "Length of the list, k",
-            y_label,
+            _AXES[metric],
             [series(rows, label, metric) for label in dict.fromkeys(r["label"] for r in rows)],
             bands="Bands are 95% intervals.",
         )
         for market, rows in means.items()
-        for metric, y_label in (("accuracy", "Accuracy (HR@k)"), ("mrr", "MRR@k"))
+        for metric in gains_of(config)[:2]
     ]
-    return Figure("scores", "Accuracy and MRR at each --k, with 95% intervals.", panels, columns=2)
+    shown = "Recall and NDCG" if config.whole_orders else "Accuracy and MRR"
+    return Figure("scores", f"{shown} at each --k, with 95% intervals.", panels, columns=2)
 
 
 def _notes(config: EvaluateConfig, material: Material) -> Iterator[str]:
-    yield (
-        f"The targets are {_HELD_OUT[config.split]}. Accuracy is how often the target was among "
-        "the k best of the whole catalogue, and a tie counts against it. MRR and NDCG are cut at k."
-    )
+    if config.whole_orders:
+        yield (
+            f"The targets are {_HELD_OUT[config.split] if config.split else 'the test orders'}. "
+            "Each order is predicted from its customer's earlier training orders. Recall is the "
+            "share of its items among the k best, accuracy is whether any was, and NDCG is "
+            "normalised over the whole order. Each is a mean over the orders."
+        )
+    else:
+        yield (
+            f"The targets are {_HELD_OUT[config.split]}. Accuracy is how often the target was "
+            "among the k best of the whole catalogue, and a tie counts against it. MRR and NDCG "
+            "are cut at k."
+        )
     luck = f" and for the spread of {config.repeats} repeats" * (config.repeats > 1)
     yield (
         f"Brackets hold 95% intervals. They allow for the draw of test sessions{luck}"
         f"{'' if luck else ', but not for the luck of one fit: --repeats adds that'}."
     )
     yield (
-        "A repeated target came earlier in its session, and a new one did not. Rare items are the "
-        "half that training saw least, and popular ones the rest. Seconds cover fit and scoring."
+        "A repeated target came earlier in its session, and a new one did not. "
+        * (not config.whole_orders)
+        + "Rare items are the half that training saw least, and popular ones the rest. Seconds "
+        "cover fit and scoring."
     )
     if material.saved and material.saved.config.get("simulated"):
         yield "The saved model was trained on simulated data."

@@ -11,6 +11,7 @@ import numpy as np
 from recsys_jax.datasets.checks import validation_warnings
 from recsys_jax.monitor import Monitor
 from recsys_jax.nextitem.metrics import GAINS
+from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
 from recsys_jax.runs.cell import Cell, Outcome
 from recsys_jax.runs.runner import Run
@@ -21,9 +22,10 @@ from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner
 from recsys_jax.studies.intervals import Estimate, Terms
 from recsys_jax.studies.scoring.evaluate.config import EvaluateConfig, combinations, with_settings
 from recsys_jax.studies.scoring.evaluate.material import (
-    COLUMNS,
     Division,
     Material,
+    columns_of,
+    gains_of,
     own_model,
 )
 from recsys_jax.studies.study import Analysis
@@ -92,6 +94,10 @@ def _planned(
     assert division.data
     model, tuned = with_settings(settings, learner.model, config)
     learner = dataclasses.replace(learner, model=model, settings=model.settings_from(tuned))
+    named = {"model": model.name, "loss": learner.loss, "label": learner.label}
+    # Such a model has nothing to go by in an empty cart, so fitting it would change nothing.
+    if config.whole_orders and not model.uses_customers:
+        learner = dataclasses.replace(learner, model=MODELS["popularity"])
     task = FitTask(
         learner=learner,
         data=division.data,
@@ -102,7 +108,6 @@ def _planned(
         repeat=division.repeat,
         test=division.test,
     )
-    named = {"model": model.name, "loss": learner.loss, "label": learner.label}
     return Entrant(division=division, settings=settings, is_trial=is_trial, **named), task
 
 
@@ -141,10 +146,12 @@ def _score_saved(saved: SavedModel, own: Model | None, test: HeldOut, monitor: M
 
 
 def best_trials(results: Mapping[Entrant, FitResult]) -> dict[tuple[str, int, str], Entrant]:
-    """For each market, repeat and label: by accuracy, then by MRR, then the first."""
+    """For each market, repeat and label: by accuracy (or recall) and MRR, and then the first."""
 
     def merit(entry: Entrant) -> tuple[float, float]:
         measured = results[entry].metrics()
+        if entry.division.test.whole_orders:
+            return _terms(results[entry], None, "recall").above.mean(), measured["mrr"]
         return measured["accuracy"], measured["mrr"]
 
     finished = [entry for entry in results if entry.is_trial and not results[entry].diverged]
@@ -186,13 +193,13 @@ def analyse(
             row
             for k in config.k
             for first, second in itertools.combinations(finished.values(), 2)
-            for row in _differences(first, second, k)
+            for row in _differences(config, first, second, k)
         ],
         "trials": list(_trials(config, results)),
     }
     diverged = [one for one in results.items() if one[1].diverged]
     ranks = [None if one.diverged else one.ranks(k) for _, one in finals for k in config.k]
-    table = session_inputs.results_table(rows, COLUMNS, config)
+    table = session_inputs.results_table(rows, columns_of(config), config)
     return Analysis(table, summary, diverged, ranks=ranks)
 
 
@@ -214,27 +221,45 @@ def _figures(config: EvaluateConfig, repeats: Sequence[Answered], k: int) -> Row
     at, results = config.k.index(k), [result for _, result in repeats]
     outcomes, measured = [one.outcome for one in results], [one.metrics(k) for one in results]
     means = {name: float(np.mean([one[name] for one in measured])) for name in measured[0]}
-    found = {name: intervals.mean([one.ranks(k) for one in results], name) for name in GAINS}
+    terms = {name: [_terms(one, k, name) for one in results] for name in gains_of(config)}
+    found = {name: intervals.ratio(some, is_share=True) for name, some in terms.items()}
     found["coverage"] = intervals.coverage(
         [one["coverage"] for one in measured], [one["sole_coverage"][at] for one in outcomes]
     )
     tests = [entry.division.test for entry, _ in repeats]
     found["novelty"] = intervals.ratio(
         [
-            Terms(test.data.originals[test.sessions], outcome["novelty"][at], test.predictions)
+            Terms(test.data.originals[test.sessions], outcome["novelty"][at], test.lists)
             for test, outcome in zip(tests, outcomes, strict=True)
         ]
     )
     fit_seconds = np.mean([o.get("seconds", 0.0) for o in outcomes])
+    if config.whole_orders:
+        del means["mrr"]
     return means | {
         "k": k,
         "sessions": len(tests[0].sessions),
-        "predictions": round(np.mean([len(o["ranks"]) for o in outcomes])),
+        "predictions": round(np.mean([test.lists.sum() for test in tests])),
+        "targets": round(np.mean([len(o["ranks"]) for o in outcomes])),
         "unseen_targets": round(np.mean([np.sum(~o["seen"]) for o in outcomes])),
         **{key: v for name, estimate in found.items() for key, v in _flat(name, estimate).items()},
         "seconds": float(fit_seconds + np.mean([o["score_seconds"] for o in outcomes])),
         "fit_seconds": float(fit_seconds),
     }
+
+
+def _terms(result: FitResult, k: int | None, metric: str) -> Terms:
+    """A term for each list. Li et al. normalise an order's NDCG over all its items."""
+    assert result.test
+    (ranks, sessions), sizes = result.ranks(k), result.test.predictions
+    gains = GAINS["accuracy" if metric == "recall" else metric](ranks).astype(float)
+    if not result.test.whole_orders:
+        return Terms(sessions, gains, np.ones(len(ranks)))
+    starts = np.cumsum(sizes) - sizes
+    summed = np.add.reduceat(gains, starts)
+    ideal = np.cumsum(GAINS["ndcg"](np.arange(1.0, sizes.max() + 1)))[sizes - 1]
+    values = {"recall": summed / sizes, "ndcg": summed / ideal, "accuracy": np.minimum(summed, 1)}
+    return Terms(sessions[starts], values[metric], np.ones(len(sizes)))
 
 
 def _flat(name: str, estimate: Estimate) -> Row:
@@ -253,19 +278,22 @@ def _groups(repeats: Sequence[Answered], k: int) -> Iterator[Row]:
 def _members(test: HeldOut, outcome: Outcome) -> dict[str, np.ndarray]:
     """Which predictions have each kind of target."""
     seen, popular = outcome["seen"], outcome["popular"]
-    kinds = {"repeated": test.repeated, "new": ~test.repeated}
+    kinds = {} if test.whole_orders else {"repeated": test.repeated, "new": ~test.repeated}
     return kinds | {"rare": seen & ~popular, "popular": popular, "unseen": ~seen}
 
 
-def _differences(first: Sequence[Answered], second: Sequence[Answered], k: int) -> Iterator[Row]:
+def _differences(
+    config: EvaluateConfig, first: Sequence[Answered], second: Sequence[Answered], k: int
+) -> Iterator[Row]:
     """The first less the second, in the divisions that both finished."""
     by_exam = {one[0].division: one for one in second}
     if pairs := [(one, by_exam[one[0].division]) for one in first if one[0].division in by_exam]:
         entry, other = first[0][0], second[0][0]
         row = {"market": entry.division.market, "model": entry.label, "other": other.label, "k": k}
-        ranks = [(a.ranks(k), b.ranks(k)) for (_, a), (_, b) in pairs]
-        for metric in GAINS:
-            row |= _flat(metric, intervals.difference(ranks, metric))
+        for metric in gains_of(config):
+            terms = [[_terms(result, k, metric) for _, result in pair] for pair in pairs]
+            less = [a._replace(above=a.above - b.above) for a, b in terms]
+            row |= _flat(metric, intervals.ratio(less))
         yield row
 
 
