@@ -320,7 +320,7 @@ CLAIMS = (
     Claim(
         "BPR covers less",
         "Figure 5",
-        "-0.15 to -0.20",
+        "0.15 to 0.20 lower",
         "saturation",
         functools.partial(_leads, first=_BPR, second=_LSTM, metric="coverage", sign=-1),
         _AT_LARGEST.format("BPR's coverage less that of cross entropy", "below"),

@@ -228,7 +228,7 @@ CLAIMS = (
     Claim(
         "Prediction ends at no worse an error",
         "Table IV",
-        "-0.006 to 0.007",
+        "at most 0.007",
         "adaptive_rates",
         _keeps_the_error,
         "The RMSE of lre, as a mean over predictors, less the best rule's. It holds if that is "
