@@ -103,8 +103,8 @@ def _check_sources(
 ) -> None:
     if len(sources) > 1 and not study.several_data_sets:
         raise InputError(f"`{study.name}` takes one --data, not {len(sources)}.")
-    if isinstance(getattr(config, "test_data", None), str | os.PathLike):
-        return  # `reading` is for that file too.
+    if (test := getattr(config, "test_data", None)) is not None and not _is_loaded(test):
+        return  # `reading` is for that too.
     # Sessions can be cut at any time, and any other file has an encoding.
     useful = {"max_length", *["encoding"] * any(isinstance(f, str) for f in _other_inputs(config))}
     if not (unused := [name for name in changed_in(reading) if name not in useful]):

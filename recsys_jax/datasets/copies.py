@@ -11,12 +11,14 @@ def originals(
 ) -> np.ndarray:
     """For each session, the index of one that stands for all its copies. Most are their own.
 
-    Copies begin at the same time, have the same customer, and agree as far as the shorter goes.
+    Copies begin at the same time, and agree as far as the shorter goes. Unless the times are
+    dates to the second, they also have the same customer.
     """
     alone = np.arange(len(sessions))
     if times is None or not len(alone):
         return alone
-    persons = np.zeros(len(alone)) if persons is None else persons
+    if persons is None or np.mean((times > 1e8) & (times % 60 > 0)) > 0.5:
+        persons = np.zeros(len(alone))
     found = _matched(sessions, times, persons)
     if not (count := np.count_nonzero(found != alone)):
         return alone

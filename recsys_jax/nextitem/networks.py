@@ -111,6 +111,8 @@ def scores(network: nn.Module, params: Params, items: jax.Array) -> jax.Array:
             `jit` is, the scores are NaN from that position on.
     """
     table, bias = output_layer(network, params)
+    if (shape := jnp.asarray(items).shape)[1:]:
+        raise InputError(f"`scores` takes one session [T], not {shape}. For a batch, use vmap.")
     known = jnp.cumsum(~in_catalogue(items, len(table))) == 0
     with jax.default_matmul_precision(EXACT):
         found = features(network, params, jnp.asarray(items)) @ table.T + bias

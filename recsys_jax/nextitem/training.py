@@ -49,6 +49,8 @@ class Trainer:
                 f"{type(self.network).__name__} has no method item_table(). Give it one, or pass "
                 "nextitem.with_output_layer(module, catalogue_size)."
             )
+        if self.negatives is not None and self.negatives < 1:
+            raise InputError("`negatives` is at least 1, or None for the whole catalogue.")
 
 
 class State(NamedTuple):
@@ -139,6 +141,12 @@ def _is_valid(batch: Batch, catalogue_size: int) -> jax.Array:
         raise InputError(
             f"The sessions must be a Batch, and not a {type(batch).__name__}. Pass "
             "nextitem.pad(sessions)."
+        )
+    items, lengths = (getattr(array, "shape", None) for array in batch)
+    if not items or len(items) != 2 or lengths != items[:1] or not items[0]:
+        raise InputError(
+            f"A Batch has arrays of items [B, T] and of lengths [B], for one session or more. "
+            f"These have the shapes {items} and {lengths}. Pass nextitem.pad(sessions)."
         )
     return in_catalogue(batch.items, catalogue_size, batch.lengths).all()
 

@@ -41,7 +41,7 @@ _NOT_SET = (
     r"(?i)^([(<\[](not ?(set|provided|available)|no value|none|null|n/?a|nan|blank|empty|unknown"
     r"|undefined|other)[)>\]]|#n/a|\\n)$"
 )
-COUNT_FIRST = r"-?\d+(?:[.,]\d+)? ?(?:\xd7 ?|[xX*] )"  # as in `2 x Tea`
+COUNT_FIRST = r"-?\d+(?:[.,]\d+)? ?(?:(?:\xd7|&times;) ?|[xX*] )"  # as in `2 x Tea`
 _PLAIN = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 

@@ -77,7 +77,7 @@ NAMES = (
 )
 PAYMENT = f".*(transaction|txn){_ID}?"
 ORDER = f"(sales)?(order|invoice|receipt){_ID}|(bestell|auftrags|rechnungs)(nr|nummer)"
-BARE_ID = f"(increment|entity|document|sale)?{_ID}|name|nummer"
+BARE_ID = f"(increment|entity|document|sale|ord(er|re)|bestel|faktura)?({_ID}|nummer)|name"
 CLOCK = f"{_EVENT}?(time|timeofday|clock|hour)|(uhr)?zeit"
 # Columns within which order numbers often start again.
 PLACE = (

@@ -16,7 +16,7 @@ from recsys_jax.readers.read_options import DATE_ORDERS, YEAR_FIRST
 
 FAR = 5 * YEAR
 _MONTH = 31
-_FEWEST_DATES = 3
+_FEWEST_DATES, _DATES_IN_ORDER = 3, 20
 # The ends of SQL Server's smalldatetime and of 32-bit seconds. Others lie at the turn of a year.
 _LAST_DAYS = [day_of_iso("2079-06-06"), day_of_iso("2038-01-19")]
 
@@ -29,7 +29,7 @@ def is_placeholder(days: np.ndarray) -> np.ndarray:
     """Days such as 1753-01-01, 1899-12-30 and 9999-12-31, if years part them from the others."""
     shifted = (days.astype(np.int64) + 2).astype("datetime64[D]")
     new_year = (shifted - shifted.astype("datetime64[Y]")).astype(int) < 4
-    likely = new_year | (days < 0) | np.isin(days, _LAST_DAYS)
+    likely = new_year | (days < _MONTH) | (days > 130 * YEAR) | np.isin(days, _LAST_DAYS)
     regular = days[~likely | (np.abs(days - today()) < FAR)]
     if not len(regular):
         return np.zeros(len(days), bool)
@@ -71,8 +71,13 @@ def choose(dates: Sequence[Date], travel: Callable[[str], float]) -> list[str]:
     rivals = [*plain, *(one for one in mixed if half_converted or one.count("+") < len(kinds))]
     if plain and not half_converted:
         best = min(mixed, key=days.span)
-        if not (anchored and all(days.far_tighter(best, other) for other in plain)):
+        if not anchored:
             return plain
+        if not all(days.far_tighter(best, other) for other in plain):
+            # A whole year spans as much either way, but its rows are in order in only one.
+            best = min(mixed, key=travel)
+            if len(dates) < _DATES_IN_ORDER or 3 * travel(best) >= min(map(travel, plain)):
+                return plain
         rivals = [best]
     left = [one for one in rivals if not any(days.far_tighter(other, one) for other in rivals)]
     if len(left) > 1:

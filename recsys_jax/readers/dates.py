@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys_jax.datasets.calendar_days import DAY
+from recsys_jax.datasets.calendar_days import DAY, YEAR
 from recsys_jax.readers.read_options import DATE_ORDERS
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -42,7 +42,7 @@ ORDERS = ("dmy", "mdy", "ymd", "ydm")
 class Date(NamedTuple):
     """A written date, with the day since 1970 that each of `ORDERS` makes of it, or NaN."""
 
-    mark: str  # between its numbers; empty if it has only one meaning, as with a month's name
+    mark: str  # between its numbers; empty if it has only one meaning, as 3 Feb 2025 has
     year_leads: bool  # whether it starts with a year of four digits
     days: tuple[float, ...]
     short: bool = False  # whether its year has two digits
@@ -135,6 +135,19 @@ def as_written(seconds: np.ndarray) -> Written:
     return Written(dates, date_of.astype(np.int32), seconds % DAY, {})
 
 
+def of_six_digits(numbers: np.ndarray) -> Written | None:
+    """Numbers such as 250203, if they are too many to be all dates by chance."""
+    if not 1e5 <= np.nanmax(numbers) < 32e4 or np.any((numbers % 1 > 0) | (numbers % 1e4 > 3200)):
+        return None
+    if np.nanmax(numbers % 100) <= 12:  # Months, such as 201103.
+        return None
+    distinct, date_of = np.unique(np.nan_to_num(numbers).astype(int), return_inverse=True)
+    dates = [_date(f"{n // 10**4:02}/{n // 100 % 100:02}/{n % 100:02}") for n in distinct]
+    days = np.array([date.days[:3] for date in dates[int(distinct[0] == 0) :]])
+    fit = len(days) > 3 and np.any(np.ptp(days, axis=0) < 15 * YEAR)
+    return Written(dates, date_of, np.zeros(len(numbers)), {}) if fit else None
+
+
 def moments(value: str, date_orders: Iterable[str]) -> np.ndarray:
     """The different times that one value can mean."""
     found = read_text(pa.array([value]))
@@ -180,6 +193,8 @@ def _date(cell: str) -> Date:
     year_leads = len(first) == 4 and first.isdigit()
     by_order = [(last, second, first), (last, first, second), (first, second, last)]
     days = tuple(_day(*parts) for parts in [*by_order, (first, last, second)])
+    if second.isalpha() and len(first) == len(last) == 2 and not math.isnan(days[0] + days[2]):
+        return Date("-", False, (days[0], days[0], days[2], math.nan), short=True)  # 25-Feb-03
     if first.isalpha() or second.isalpha():
         return Date("", False, (days[2 if year_leads else int(first.isalpha())],) * 4)
     mark = next((mark for mark in "-/." if mark in marks), " ")

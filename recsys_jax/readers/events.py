@@ -185,13 +185,14 @@ class _Collector:
         """The items by their bare ids, or by their names where they have no id."""
         tables, arrays = self._tables, events.arrays
         in_lists = bool(tables.options.item_separator) or "session" not in self._headers
-        if bare := repairs.without_quantities(items, in_lists, tables.label):
+        counted = "quantity" in self._layout.columns
+        if bare := repairs.without_quantities(items, in_lists, counted, tables.label):
             items, refunds = bare
             arrays[REFUND] = refunds | arrays.get(REFUND, False)
             tables.account.rules["item"] += "; without the quantities in its cells"
         # Only a shop's database is sure to count from 1, and a shop's rows have quantities.
-        sessions = arrays["session"] if "quantity" in self._layout.columns else None
-        found = repairs.deleted(items, sessions, tables.options.deleted_items)
+        given = tables.options.deleted_items or self._layout.deleted
+        found = repairs.deleted(items, arrays["session"] if counted else None, given)
         if self._named_rows:
             names, name_ids = self._names.finish()
             names = np.pad(names, (len(items[0]) - len(names), 0), constant_values=MISSING)

@@ -6,21 +6,23 @@ import shlex
 from collections.abc import Callable
 
 import numpy as np
+import pyarrow.compute as pc
 
 from recsys_jax.datasets import SESSIONS
 from recsys_jax.errors import InputError
 from recsys_jax.readers import column_rules, columns
-from recsys_jax.readers.cells import as_numbers
+from recsys_jax.readers.cells import as_numbers, flags, without_placeholders
 from recsys_jax.readers.columns import DAY_OF, NEEDED, OPTIONAL
 from recsys_jax.readers.formats.baskets import is_matrix
 from recsys_jax.readers.formats.headerless import ratings_hint
 from recsys_jax.readers.formats.table import Part
-from recsys_jax.readers.ids import combined, day_of, filled_down
+from recsys_jax.readers.ids import MISSING, combined, day_of, filled_down
 from recsys_jax.readers.read_options import NO_COLUMN, ReadOptions
 from recsys_jax.readers.sample import (
     FEWEST_ROWS,
     Sample,
     codes_of,
+    determines,
     distinct,
     mostly_determines,
     share_that_differs,
@@ -31,7 +33,8 @@ _PRODUCT = "(lineitems?)?(product|item|article|artikel|title)"
 _LIKE_A_QUANTITY = (
     "(?!.*(stock|hand|avail|refund|return|cancel|back|remain|invent|balance|fill|open|bestand|lager))"
     ".*(qty|quantity|menge|cantidad|quantit[éeà]).*|stk|qt(a|à|d|de)|m[äæe]n?gde?|množství|mennyiség"
-    "|cantitate|miktar|ποσότητα|個数|수량"
+    "|cantitate|miktar|ποσότητα|個数|수량|колво|кількість|cant|počet|sốlượng|jumlah|(item)?count"
+    "|netitemssold"
 )
 _NO_HEADER = (
     " If it has no header, give the columns' numbers, as in --session_column=1 --item_column=3, "
@@ -54,6 +57,8 @@ class Layout:
     days: set[str] = dataclasses.field(default_factory=set)  # the parts of the key cut to a day
     published: bool = False  # whether a publisher's format fixes the columns
     loose_session: bool = False  # whether the session's header was a mere hint
+    deleted: tuple[str, ...] = ()  # the item 0, if it has no one name
+    null_is_blank: bool = False  # whether an item such as `NULL` has no one name
     too_few_cure: str = ""  # for a table in which every session turns out to have one row
 
     def parts(self, role: str) -> list[str]:
@@ -237,7 +242,10 @@ class _Choice:
         sample, item, lists = self.sample, self.layout.columns["item"], self.part.table.lists
         if self.options.item_separator or self.layout.published:
             return
-        items = sample.codes(item)
+        text = sample.text(item)
+        null = sample.filled(item) & ~flags(without_placeholders(text).is_valid())
+        zero = flags(pc.equal(text, "0"))
+        items = np.where(null | zero, MISSING, sample.codes(item))
         found = [
             i
             for one in (*columns.NAMES, _PRODUCT)
@@ -249,8 +257,12 @@ class _Choice:
             found += [i for i in others if distinct(sample.codes(i)) > 0.7 * distinct(items) > 1]
         for column in found:
             alike = (column in lists) == (item in lists) and sample.numbers(column) is None
-            if alike and mostly_determines(items, sample.codes(column)):
+            if alike and mostly_determines(items, names := sample.codes(column)):
                 self.layout.columns["name"] = column
+                # One product may have been renamed, but then others have been too.
+                if distinct(items) > 1 and determines(items, names):
+                    self.layout.deleted = ("0",) * bool(zero.any() and distinct(names[zero]) != 1)
+                self.layout.null_is_blank = bool(null.any() and distinct(names[null]) != 1)
                 return
 
     def _is_free(self, column: int, role: str) -> bool:

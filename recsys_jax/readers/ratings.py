@@ -156,6 +156,8 @@ def _usual_scale(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
     lone = 0 < signs <= 2 and values[signs - 1] <= -1 and high - signs >= 2 and values[high] >= 3
     if lone and (-values[0] < values[high] / 2 or gaps[signs - 1] > values[high]):
         low = signs
+    elif signs and high >= 2 and gaps[0] >= max(0.9 * gaps[1:].sum(), 4 * gaps[1:].max()):
+        low = 1  # Or one that lies a whole scale below the rest, as with -9 under -2 to 2.
     for i in np.flatnonzero(gaps > 3 * (values[high] - values[1:]))[::-1]:
         if high - i > 2 and (i < 3 or below[i] <= _STRAY_SHARE * total) and gaps[i] > 4:
             low = max(low, i + 1)
@@ -170,7 +172,8 @@ def _usual_scale(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
         thins_out = (
             median - values[low] < 0.35 * (values[i] - values[low]) and own[-1] < own.sum() / 10
         )
-        if not thins_out or counts[i + 1 :].max() > max(10, 5 * own[-1]):
+        breaks_off = own[-1] >= 10 and gaps[i] > 4 * (values[i] - values[low])
+        if not thins_out or breaks_off or counts[i + 1 :].max() > max(10, 5 * own[-1]):
             return values[low], values[i]
     return values[low], values[high]
 

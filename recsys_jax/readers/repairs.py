@@ -29,8 +29,8 @@ _ZERO = r"^(0+|-1)$"
 _IDS_JUDGED, _ROWS_JUDGED = 200, 200_000
 _COUNTED = (
     re.compile(rf"(?P<count>{COUNT_FIRST})\s*(?P<item>\S.*)", re.S),
-    re.compile(r"(?P<item>.*\S)(?: \(?(?:[\xd7xX*]|[Qq]ty:?)|\xd7) ?(?P<count>-?\d+)\)?", re.S),
-    re.compile(r"(?P<item>.*\S) ?\((?P<count>-?\d{1,3})\)", re.S),
+    re.compile(r"(?P<item>.*\S)(?: \(?(?:[\xd7x*]|X |[Qq]ty:?)|\xd7) ?(?P<count>-?\d+)\)?", re.S),
+    re.compile(r"(?P<item>.*\S) ?[(\[](?P<count>-?\d{1,3})[)\]]", re.S),
 )
 _FIELD = r"""(?i)(?:^|[|;,{\n])\s*["']?(?:%s)["']?\s*[:=]\s*["']?(%s[^|;,"'}\n]*)"""
 _QUANTITY_FIELD = re.compile(_FIELD % ("quantity|qty", r"-?\d"))
@@ -42,7 +42,12 @@ def guests(customers: Coded, sessions: np.ndarray, given: Sequence[str]) -> list
     """The ids that stand for any guest: words such as `Guest`, and a 0 that is no one's number."""
     if NO_COLUMN in given:
         return []
-    words = customers[1].filter(pc.match_substring_regex(customers[1], _GUEST)).to_pylist()
+    ids = customers[1]
+    words = ids.filter(pc.match_substring_regex(ids, _GUEST)).to_pylist()
+    # In any language, one is a word among ids that are otherwise numbers or addresses.
+    odd = ids.filter(pc.invert(pc.or_(pc.ascii_is_decimal(ids), pc.match_substring(ids, "@"))))
+    if len(odd) <= min(3, len(ids) / 10):
+        words += [one for one in odd.to_pylist() if not re.search(r"\d", one)]
     return sorted({*words, *(given or _stand_ins(customers, sessions))})
 
 
@@ -97,7 +102,8 @@ def _dwarfs_the_others(zero: int, codes: np.ndarray, sessions: np.ndarray) -> bo
         return False
     following = counts[zero + 1 : zero + 4]
     by_popularity = following.min() >= others[4] > 1 and counts[zero] < 8 * following.mean()
-    return not by_popularity and not np.array_equal(first_seen[:10], zero + np.arange(10))
+    by_appearance = np.array_equal(first_seen[:10], zero + np.arange(10))
+    return not by_popularity and not (by_appearance and counts[zero] < 8 * others[0])
 
 
 def named_where_blank(items: Coded, names: Coded) -> Coded:
@@ -114,14 +120,20 @@ def named_where_blank(items: Coded, names: Coded) -> Coded:
     return respelt(codes, pc.if_else(used, every, None))
 
 
-def without_quantities(items: Coded, listed: bool, label: str) -> tuple[Coded, np.ndarray] | None:
-    """For cells such as `2 x Tea` or `sku:T1|quantity:2`: the bare items, and the refunds."""
+def without_quantities(
+    items: Coded, listed: bool, counted: bool, label: str
+) -> tuple[Coded, np.ndarray] | None:
+    """For cells such as `2 x Tea` or `sku:T1|quantity:2`: the bare items, and the refunds.
+
+    Where each row is `counted` in a column of its own, `Akira (2)` is a name.
+    """
     codes, ids = items
     some = ids.take(np.arange(0, len(ids), len(ids) // _IDS_JUDGED + 1)).to_pylist()
     if sum(bool(_QUANTITY_FIELD.search(one)) for one in some) >= max(1, 0.02 * len(some)):
         pairs = [_unpacked(one, label) for one in ids.to_pylist()]
     else:
-        for pattern in (p for p in _COUNTED if any(map(p.fullmatch, some))):
+        patterns = _COUNTED[:-1] if counted and not listed else _COUNTED
+        for pattern in (p for p in patterns if any(map(p.fullmatch, some))):
             matches = [(one, pattern.fullmatch(one)) for one in ids.to_pylist()]
             pairs = [(m["item"], m["count"]) if m else (one, "") for one, m in matches]
             if _are_quantities(pairs, listed and pattern is not _COUNTED[-1]):

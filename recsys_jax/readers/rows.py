@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 from recsys_jax.datasets import RATINGS
 from recsys_jax.errors import InputError
 from recsys_jax.readers import columns, limits
-from recsys_jax.readers.cells import as_text, as_text_or_empty, flags, negative, split_cells
+from recsys_jax.readers.cells import (
+    as_text,
+    as_text_or_empty,
+    flags,
+    negative,
+    split_cells,
+    without_placeholders,
+)
 from recsys_jax.readers.formats.table import Part, RawBatch
 from recsys_jax.readers.layout import OF_ORDER, SCOPE, Layout, choose_layout
 from recsys_jax.readers.read_options import ReadOptions
@@ -176,6 +183,8 @@ def _batches(tables: Tables, extra: Sequence[str], seams: list[int]) -> Iterator
                 rows = _one_item_a_row(rows, listed)
             names = rows.cells.pop("name", None)
             rows = _as_text(rows, tables)
+            if tables.layout.null_is_blank:
+                rows.cells["item"] = without_placeholders(rows.cells["item"])
             # Making text of the names is slow, so it waits for the first row that lacks an item.
             if names is not None and (
                 names_needed := names_needed or not rows.filled("item").all()

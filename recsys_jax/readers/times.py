@@ -1,6 +1,7 @@
 """A time column, read a batch at a time. One unit and one --date_order hold for all of it."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from recsys_jax.readers.dates import (
     Date,
     Written,
     as_written,
+    of_six_digits,
     read_text,
     seconds_of_stamps,
     to_microseconds,
@@ -70,8 +72,11 @@ class TimeColumn:
         self._batches.append(times)
 
     def finish(self, label: str) -> Times:
+        if self._numeric and (written := of_six_digits(numbers := self._seconds(YEAR_FIRST))):
+            self._numeric, self._batches = False, [written]
+            self._dates = dict.fromkeys(written.dates)
         if self._numeric:
-            times = _from_numbers(self._seconds(YEAR_FIRST))
+            times = _from_numbers(numbers)
         else:
             orders = [self.order] if self.order else self._choose(label)
             readings = [self._seconds(order) for order in orders]
@@ -116,6 +121,7 @@ class TimeColumn:
         dates = [*self._dates, *as_written(stamps[np.isfinite(stamps)]).dates]
         dates = [date for date in dict.fromkeys(dates) if date_orders.orders_of(date)]
 
+        @functools.cache
         def travel(order: str) -> float:
             written = (one if isinstance(one, Written) else as_written(one) for one in some)
             days = np.concatenate([one.seconds(order) // DAY for one in written])
@@ -184,7 +190,7 @@ def _from_numbers(values: np.ndarray) -> Times:
     known = np.unique(values[:: -(-len(values) // _ROWS_JUDGED)])
     known = known[np.isfinite(known)]
     usual = known[len(known) // 2] if len(known) else np.nanmax(values)
-    zero = np.abs(values) <= 2 if usual > _SPREADSHEET_DAYS[0] else False
+    zero = (np.abs(values) <= 2) | (values == 9999_99_99) if usual > _SPREADSHEET_DAYS[0] else False
     dates = np.where(zero, np.nan, values) if np.any(zero) else values
     for scale, pattern in ((1, "%Y%m%d"), (1e4, "%Y%m%d%H%M"), (1e6, "%Y%m%d%H%M%S")):
         if 1970_01_01 * scale <= usual <= 2100_00_00 * scale:

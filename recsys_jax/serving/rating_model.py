@@ -324,7 +324,8 @@ class RatingModel:
 
 
 def _is_one(ids: Any) -> bool:
-    return isinstance(ids, str) or not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0
+    several = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
+    return not several or getattr(ids, "ndim", 1) == 0
 
 
 def _ids(given: Any) -> list[str]:

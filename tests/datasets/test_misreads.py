@@ -554,3 +554,63 @@ def test_counted_items_suggest_their_separator(cured):
     ]
     found = cured(source(rows), "--item_separator=,")
     assert found == sorted([f"T{item}" for item in basket] for basket in BASKETS)
+
+
+@pytest.mark.parametrize("pattern", ["%y%m%d", "%d%m%y", "%y-%b-%d", "%d-%b-%y"])
+def test_two_digit_years_without_marks_or_beside_a_months_name(read, pattern):
+    found = read(as_csv(dated(lambda time: time.strftime(pattern)))).times
+    assert found.tolist() == [one // 86400 * 86400 for one in seconds()]
+
+
+def test_six_digits_that_are_ranks_or_months_keep_their_order(read):
+    for number in (lambda o: 99_700 + o, lambda o: 201_101 + (o - 500) // 7):
+        found = read(as_csv(lines(time=lambda o, *_, number=number: number(o)))).times
+        assert found.tolist() == [number(order) for order, *_ in SHOP]
+
+
+def test_whole_years_of_swapped_dates_show_in_the_order_of_the_rows(read):
+    orders = shop(120, 730, datetime.datetime(2023, 1, 1))
+    content = as_csv(dated(lambda t: t.strftime("%Y-%m-%d" if t.day > 12 else "%Y-%d-%m"), orders))
+    assert read(content, date_order=cures(read, content)[0]).times.tolist() == seconds(orders)
+
+
+@pytest.mark.parametrize("spell", ["{}", "c{}@example.org"])
+def test_a_word_among_numbers_or_addresses_is_a_guest(read, spell):
+    data = read(as_csv(lines(customer_id=lambda o, t, c, i: spell.format(c) if o % 2 else "散客")))
+    assert (data.persons < 0).tolist() == [order % 2 == 0 for order, *_ in SHOP]
+
+
+def test_guests_among_customers_who_are_numbered_as_they_come(read):
+    seen = {}
+    rows = lines(customer_id=lambda o, t, c, i: o % 4 // 3 and seen.setdefault(c, len(seen) + 1))
+    assert np.count_nonzero(read(as_csv(rows)).persons < 0) == 60
+
+
+def test_an_id_with_many_names_is_no_product(items):
+    named = {"product_name": lambda o, t, c, i: f"Tea {i}"}
+    found = items(as_csv(lines(sku=lambda o, t, c, i: i if i % 4 else "NULL", **named)))
+    assert found == [[i if int(i) % 4 else f"Tea {i}" for i in basket] for basket in BASKETS]
+    for first, gone in ((210, 0), (212, 3)):  # The first numbers its products from 0.
+        rows = lines(sku=lambda o, t, c, i, first=first: max(0, i - first), **named)
+        assert len({item for basket in items(as_csv(rows)) for item in basket}) == 25 - gone
+
+
+def test_numbered_titles_beside_a_quantity_are_names(items):
+    rows = lines(sku=lambda o, t, c, i: f"Saga {i // 3} ({1 + i % 3})", quantity=lambda *_: 1)
+    assert len({item for basket in items(as_csv(rows)) for item in basket}) == 25
+
+
+@pytest.mark.parametrize(
+    ("scale", "stray"),
+    [([1] * 12 + [2] * 5 + [3, 3, 4, 5], 99), ([-2, -1, 0, 1, 2], -9), ([0, 1], -99)],
+)
+def test_a_stray_rating_beside_a_skewed_or_signed_scale(ratings, scale, stray):
+    rows = [{"user": n, "item": n % 9, "rating": value} for n, value in enumerate(scale * 20)]
+    assert len(ratings(as_csv(rows))) == len(rows)
+    with pytest.raises(InputError, match=f"the rating is {stray} in 1 of"):
+        ratings(as_csv([*rows, {"user": 1, "item": 7, "rating": stray}]))
+
+
+@pytest.mark.parametrize("pairs", [[("196", "242")], [("1", "2"), ("3", "4")]])
+def test_a_few_pairs_have_no_header(ratings, pairs):
+    assert [one[:2] for one in ratings("".join(f"{u},{i}\n" for u, i in pairs))] == pairs

@@ -216,6 +216,8 @@ AVERAGING = optax.stateless(lambda gradients, _: jax.tree.map(lambda g: g.mean(0
         ({"network": Biased()}, r"item_bias\(\).*\(40,\).*\(40, 1\)"),
         ({"network": nextitem.SasRec(ITEMS, 4, longest_cart=1)}, "at most 1 items.*longest_cart=2"),
         ({"sessions": [[1, 2, 3]]}, r"nextitem.pad\(sessions\)"),
+        ({"sessions": nextitem.Batch(np.array([1, 2]), np.array(2))}, r"shapes \(2,\) and \(\)"),
+        ({"sessions": nextitem.pad([])}, "one session or more"),
         ({"sessions": nextitem.pad([[1, 2, 40]])}, "no item 40 in a catalogue of 40"),
         ({"sessions": nextitem.Batch(np.array([[-1, 2]]), np.array([2]))}, "no item -1"),
         ({"sessions": nextitem.Batch(np.array([[1.5, 2]]), np.array([2]))}, "whole numbers"),
@@ -241,6 +243,14 @@ def test_a_mistake_is_named_while_tracing(train, changes, words):
 def test_only_indices_can_be_padded(sessions):
     with pytest.raises(InputError, match="whole numbers from 0"):
         nextitem.pad(sessions)
+
+
+def test_no_negatives_and_a_batch_of_carts_are_refused():
+    network = quick(None).network
+    with pytest.raises(InputError, match="at least 1"):
+        nextitem.Trainer(network, optax.sgd(1), negatives=0)
+    with pytest.raises(InputError, match="use vmap"):
+        nextitem.scores(network, random_params(network, 0), [[1, 2]])
 
 
 def test_an_unknown_item_is_refused_where_it_is_known_and_never_scores_as_another():

@@ -148,3 +148,31 @@ def test_no_verdict_is_given_at_a_k_that_covers_the_catalogue():
     assert "no model can be judged" in evaluate(data, k=9).summary["answer"][0]
     with pytest.raises(rj.InputError, match="Lower --k"):
         rj.retention(rj.RetentionConfig(k=9, periods=1, period_days=2, days=2), data)
+
+
+def test_copies_to_the_second_may_have_another_customer():
+    data = table(orders(300) * 2, customer_id=range(1, 601))
+    assert accuracy(evaluate(data, validation_share=0.3)) < 0.05
+
+
+def test_copies_do_not_decide_the_ranking_of_sources():
+    some = orders(100)
+    for home, other in ((some * 2, orders(100, 1, 500)), (some, some)):
+        data = table(home + other, market=["home"] * len(home) + ["other"] * len(other))
+        config = rj.TransferConfig(target="home", models="markov_last", fractions=1)
+        (source,) = rj.transfer(config, data).summary["choices"][0]["sources"]
+        assert abs(source["predicted_gain"]) < 0.03
+
+
+def test_reading_is_for_a_test_table_beside_loaded_data():
+    test = table(orders(100, 1, 500)).rename_columns(["session_id", "what", "time"])
+    config = rj.EvaluateConfig(models="markov_last", k=4, test_data=test)
+    data, reading = rj.load_sessions(table(orders(300))), rj.ReadOptions(item_column="what")
+    assert rj.evaluate(config, data, reading=reading).summary["test_data"]["sessions"] == 100
+
+
+def test_test_ratings_whose_items_match_nothing_stop():
+    rows = [{"user": n // 10, "item": f"f{n % 17}", "rating": 1 + n % 5} for n in range(200)]
+    test = pa.Table.from_pylist([row | {"item": row["item"].upper()} for row in rows])
+    with pytest.raises(rj.InputError, match="match none"):
+        rj.factorize(rj.FactorizeConfig(test_data=test), pa.Table.from_pylist(rows))

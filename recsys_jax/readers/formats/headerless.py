@@ -97,7 +97,8 @@ def holds_pairs(file: DataFile, options: ReadOptions) -> bool:
     """Two columns and no header, which is enough where users and items are asked for."""
     header, (_, width, rows, _) = find_header(file.sample, options), shape_of(file.sample)
     plain = header is not None and not header.score and not _is_counting_header(rows)
-    return plain and width == 2 and is_like_the_others(rows[0], rows)
+    plain = plain and width == 2
+    return plain and (all(map(str.isdecimal, rows[0])) or is_like_the_others(rows[0], rows))
 
 
 def _is_counting_header(rows: Lines) -> bool:

@@ -52,6 +52,10 @@ def for_target(
         [] if strategy == OWN else [source] if source in choice.ranking else sorted(choice.ranking)
     )
     flags = {"target": target, "sources": sources, "strategy": strategy, "model": model}
+    # The default loss follows the catalogue, which `train` makes of fewer markets.
+    learners = (one.loan.task.learner for one in results if one.treatment.model == model)
+    if (learner := next(learners, None)) and learner.loss == "sampled_softmax":
+        flags["loss"] = learner.loss
     shared = shapes(session_inputs.SessionConfig)
     settings = {name: value for name, value in changed_in(config).items() if name in shared}
     given = markets.reading_flags | {name: v for name, v in flags.items() if v} | settings

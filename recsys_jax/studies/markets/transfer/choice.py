@@ -139,12 +139,12 @@ def _cell(
     used = len(split.fraction(config.all_fractions[-1] if len(split.validation) else 1))
     identity = {"cell": "choice", "data": fingerprint, "markets": names, "k": config.k}
     identity |= {"sessions": digest(*usable.values(), used), "embedding": digest(table)}
-    compute = functools.partial(_scores, data.sessions, usable, used, config.k, table)
+    compute = functools.partial(_scores, data, usable, used, config.k, table)
     return Cell(identity, compute, on_host=True)
 
 
 def _scores(
-    sessions: Sessions,
+    data: SessionData,
     usable: Mapping[str, np.ndarray],
     used: int,
     k: int,
@@ -152,8 +152,13 @@ def _scores(
     monitor: Monitor,
 ) -> Outcome:
     """Each measure of each source. The first market of `usable` is the target."""
-    (_, *names), (own, *sources) = usable, map(sessions.take, usable.values())
-    scores = {PREDICTED_GAIN: predicted_gains(own, used, sources, k, monitor)}
+    sessions = data.sessions
+    (target, *names), (own, *sources) = usable, map(sessions.take, usable.values())
+    originals = data.originals[usable[target]]
+    # A source that repeats the target's orders would seem to foresee them.
+    lent = [usable[name][~np.isin(data.originals[usable[name]], originals)] for name in names]
+    gains = predicted_gains(own, used, [*map(sessions.take, lent)], k, monitor, originals)
+    scores = {PREDICTED_GAIN: gains}
     # Without resamples, all sessions are cheap to count, and the overlap is then exact.
     whole = [dataclasses.replace(m, sample_size=len(sessions)) for m in measures.WITHOUT_TRAINING]
     for measure in whole if table is None else [measures.centroid(table), *whole]:
@@ -168,6 +173,7 @@ def predicted_gains(
     sources: Sequence[Sessions],
     k: int,
     monitor: Monitor = UNMONITORED,
+    originals: np.ndarray | None = None,
 ) -> np.ndarray:
     """For each source, the gain in top-k accuracy over the first `used` training sessions alone.
 
@@ -178,8 +184,12 @@ def predicted_gains(
     # Items that the target does not sell are never asked about nor recommended: one id does.
     training, *sources = (_renumbered(sessions, catalogue) for sessions in (training, *sources))
     allowed = np.arange(len(catalogue) + 1) < len(catalogue)
-    folds = min(FOLDS, len(training))
-    fold_of = np.arange(len(training)) % folds
+    group = np.arange(len(training))
+    if originals is not None:  # Copies share a fold.
+        _, first, group = np.unique(originals, return_index=True, return_inverse=True)
+        group = np.argsort(np.argsort(first))[group]
+    folds = min(FOLDS, int(group.max()) + 1)
+    fold_of = group % folds
     hits, predictions = np.zeros(1 + len(sources)), 0
     for fold in range(folds):
         held_out = training.take(np.flatnonzero(fold_of == fold))
@@ -194,7 +204,7 @@ def predicted_gains(
 
 
 def _renumbered(sessions: Sessions, catalogue: np.ndarray) -> Sessions:
-    number = np.full(max(catalogue[-1], sessions.items.max()) + 1, len(catalogue), np.int32)
+    number = np.full(sessions.items.max(initial=catalogue[-1]) + 1, len(catalogue), np.int32)
     number[catalogue] = np.arange(len(catalogue))
     return Sessions(number[sessions.items], sessions.offsets)
 

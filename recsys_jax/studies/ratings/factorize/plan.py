@@ -10,6 +10,7 @@ import numpy as np
 
 from recsys_jax.datasets.ratings import RatingData
 from recsys_jax.datasets.simulated_ratings import default_rating_set
+from recsys_jax.datasets.vocabulary import UNKNOWN
 from recsys_jax.errors import InputError
 from recsys_jax.mf import biases
 from recsys_jax.mf.curves import SHIPPED_LINE, TARGET_MARGIN, Curve, curves
@@ -119,6 +120,12 @@ def prepare(
         test = read_set(config.test_data, reading)
     if test is not None and not len(test):
         raise InputError("There are no test ratings. Raise --test_share, or check --test_data.")
+    if test is not None and (given.item_vocabulary.encode(test.item_ids) == UNKNOWN).all():
+        raise InputError(
+            f"The items of --test_data match none of --data: it has ids such as "
+            f"{test.item_ids[0]!r}, against {given.item_ids[0]!r}. Both need the same ids, spelt "
+            "the same way. Check --item_column."
+        )
     check_ratings(training, PARTS, to_predict=not config.ranking)
     rated, options = RatingSet(training), config.options()
     if predicts(training):
