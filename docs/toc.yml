@@ -12,6 +12,7 @@ subtrees:
       - file: docs/retention
       - file: docs/saturation
       - file: docs/models
+      - file: docs/products
       - file: docs/evaluate
       - file: docs/markets
       - file: docs/factorization

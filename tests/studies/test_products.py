@@ -52,6 +52,15 @@ def test_a_saved_model_takes_a_newer_list(model, tmp_path, cli):
     assert sorted(row["item"] for row in csv.DictReader(io.StringIO(out))) == ["NEW", "P001"]
 
 
+def test_a_new_product_leads_to_its_range_although_every_item_in_training_had_sold():
+    orders, products = simulate_export(20, 150, 150, 0), simulate_products(20, 150, 0)
+    new = pa.Table.from_pylist([{"sku": "NEW", "product_name": "Harbour gravy boat"}])
+    orders = orders.take(np.flatnonzero(pc.less(orders["order_id"], "A02000")))
+    model = rj.train(rj.TrainConfig(products=products), orders).model
+    model = model.with_products(pa.concat_tables([products, new], promote_options="default"))
+    assert all("Harbour" in name for name in model.recommend(["NEW"], 4, True)["name"].to_pylist())
+
+
 def test_a_model_without_a_list_refuses_a_newer_one(capsys):
     plain = rj.train(rj.TrainConfig(model="popularity", products=PRODUCTS), ORDERS).model
     assert "No model here learns from the product list" in capsys.readouterr().err

@@ -32,6 +32,7 @@ from recsys_jax.seeds import generator
 _MIXER = mixer.MixerSettings(units=32, epochs=8, most_steps=4000, learning_rate=0.02, prior_carts=5)
 _NEWEST_SHARE, _FOLDS = 0.07, 6
 _RANDOM_SHARE = 0.25  # Of `mixer_carts`.
+_HIDDEN_SHARE, _HIDDEN_CARTS = 0.2, 1000
 _ALWAYS_SHOWN, _STRIDE = 16, 5
 
 
@@ -117,6 +118,13 @@ def _examples(
             monitor.update(done / sum(len(carts) for _, carts in folds))
             yield _thinned(tables, piece, rng)
             done += len(piece)
+    if counter.likeness:
+        # Few carts end in a product that never sold, so some items are made to seem such.
+        hidden = rng.random(tables.size) < _HIDDEN_SHARE
+        carts = Carts.before_targets(counter.sessions.take(sessions))
+        chosen = rng.permutation(np.flatnonzero(hidden[carts.items[carts.stops - 1]]))
+        if len(chosen):
+            yield _thinned(tables.without_items(hidden), carts.take(chosen[:_HIDDEN_CARTS]), rng)
 
 
 def some_carts(sessions: Sessions, most: int, rng: np.random.Generator) -> Carts:

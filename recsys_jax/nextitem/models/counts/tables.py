@@ -131,6 +131,19 @@ class CountTables:
             **prefixed("likeness/", self.likeness.arrays() if self.likeness else {}),
         }
 
+    def without_items(self, hidden: np.ndarray) -> "CountTables":
+        """As if the items where `hidden` [V] is true had never sold."""
+        tally, sold = self.tally, ~hidden
+        kept = sold[tally.pair_keys // self.size] & sold[tally.pair_keys % self.size]
+        counts = tally.items * sold, tally.repeats * sold, tally.fresh_items * sold
+        tally = Tally(*counts, tally.pair_keys[kept], tally.pairs[:, kept])
+        kept = sold[np.array(self._runs())].all(axis=0)
+        triples = self.triple_keys[kept], self.triples[kept]
+        return self._with_neighbours(self.config, tally, *triples, self.likeness)
+
+    def _runs(self) -> list[np.ndarray]:
+        return [items - 1 for items in np.unravel_index(self.triple_keys, (self.size + 1,) * 3)]
+
     def with_products(self, products: pa.Table) -> "CountTables":
         """As `Likeness.updated`. The further items have no counts."""
         likeness, size, old = (
@@ -142,8 +155,7 @@ class CountTables:
             same = copy.copy(self)  # It keeps what is cached.
             vars(same)["likeness"] = likeness
             return same
-        runs = np.unravel_index(self.triple_keys, (old + 1,) * 3)
-        keys = _triple_keys(*(items - 1 for items in runs), size=size)
+        keys = _triple_keys(*self._runs(), size=size)
         near = self.neighbours.copy(), self.followers.copy()
         for table in near:
             table.resize(size, size)
