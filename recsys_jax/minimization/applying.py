@@ -27,7 +27,7 @@ from recsys_jax.readers.kept_folder import KeptFolder, Reading
 FORGOTTEN, EXPIRED, UNDATED = "forgotten", "expired", "undated"
 OTHER_MARKET, BLANK = "in another market", "blank, or the header again"
 SKIPPED, REPLACED = "skipped: before the last cut-off", "kept last time, and in the export again"
-DUPLICATE, EXPIRED_BEFORE = "also in an earlier file", "skipped: undated, and expired before"
+DUPLICATE, EXPIRED_BEFORE = "also in a later file", "skipped: undated, and expired before"
 _MANY_ROWS = 30  # Fewer may all be left out on a quiet day.
 
 

@@ -157,7 +157,7 @@ class Export:
     reading: Reading  # It serves the folder's rows too.
     is_parquet: bool
     failures: dict[Condition, np.ndarray]  # the rows that fail each
-    duplicates: np.ndarray  # the rows that an earlier file of the export has too
+    duplicates: np.ndarray  # the rows that a later file of the export has too
     warnings: list[str]
 
 

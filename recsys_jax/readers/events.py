@@ -262,7 +262,7 @@ def read_events(
         of_order = first_lines_only or events.headers[condition.role] in whole_orders
         arrays[condition.reason] = filled(holds, known, starts) if of_order else holds
     if "part" in arrays:
-        _mark_duplicates(events)
+        _mark_duplicates(events, tables.every_row)
     return events
 
 
@@ -281,7 +281,7 @@ def drop_unwanted(events: Events, tables: Tables) -> None:
             )
 
 
-def _mark_duplicates(events: Events) -> None:
+def _mark_duplicates(events: Events, whole_rows: bool) -> None:
     arrays = events.arrays
     parts, groups = arrays.pop("part"), arrays["session"]
     if "session" not in events.headers:  # Then only its moment or its customer identifies a list.
@@ -291,6 +291,8 @@ def _mark_duplicates(events: Events) -> None:
         groups = combined([np.unique(mark, return_inverse=True)[1] for mark in marks])
     roles = events.roles(("item", "market", "position", "customer", REFUND, SCOPE))
     keys = [arrays[role] for role in roles]
+    if "customer" in arrays:  # The market of one customer's order may have been corrected.
+        keys[roles.index("market")] = np.where(arrays["customer"] == MISSING, arrays["market"], -1)
     if (times := arrays.get("time")) is not None:
         # A spreadsheet drops the seconds, so beside a part that has none they cannot count.
         with_seconds, rows = np.bincount(parts, times % 60 > 0), np.bincount(parts)
@@ -300,6 +302,10 @@ def _mark_duplicates(events: Events) -> None:
     if (found := original != np.arange(len(original))).any():
         for role in events.roles(FAILS):  # An order's status may have changed in between.
             arrays[role][original[found]] = arrays[role][found]
+        if whole_rows:  # They are kept as the last part has them.
+            by_part, latest = stable_order(parts), original.copy()
+            latest[original[by_part]] = by_part
+            found = latest[original] != np.arange(len(original))
         arrays[DUPLICATE] = found
 
 

@@ -438,6 +438,16 @@ def test_a_file_with_other_lines_of_the_same_orders_stops_it():
         run(write("in.csv", rows[1::2]))
 
 
+def test_of_files_that_overlap_the_last_has_its_way():
+    Path("in").mkdir()
+    changed = [[*r[:3], "Norway", *r[4:6], "paid"] if r[0] == "ORD0260" else r for r in shop()]
+    write("in/1.csv", between(shop(), 60, 90))
+    write("in/2.csv", between(shop(), 80, 100))
+    write("in/3.csv", between(changed, 85, 120))
+    run("in", keep_days=60)
+    assert kept("out") == between(changed, 60, 120)
+
+
 def test_ids_that_start_again_without_customers_stop_it():
     first, second = (
         [row for n in range(20) for row in order(str(n), start + n, "", [f"p{start + n}", "b"])]
