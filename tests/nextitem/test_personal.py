@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 import pytest
-from made_up_regulars import ITEMS, regulars
+from made_up_regulars import ITEMS, regulars, trained_on_regulars
 
 import recsys_jax as rj
 from recsys_jax.datasets.calendar_days import DAY
@@ -13,7 +13,6 @@ from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.models.counts import mixer
-from recsys_jax.nextitem.models.counts.tables import CountsConfig
 from recsys_jax.nextitem.models.personal import model as personal
 from recsys_jax.nextitem.models.personal.evidence import Memory
 from recsys_jax.nextitem.past import Past
@@ -26,16 +25,14 @@ EVERYTHING = np.ones(ITEMS, bool)
 def shop():
     data = rj.load_sessions(regulars()[0])
     data = data.take(np.argsort(data.times))
-    known = {
-        "times": data.times,
-        "customers": data.persons,
-        "config": CountsConfig(mixer_carts=1500),
-    }
+    known = {"times": data.times, "customers": data.persons}
     return FitInputs(sessions=data.sessions, catalogue_size=ITEMS, **known)
 
 
 @functools.cache
 def fitted(name="personal"):
+    if name == "personal":
+        return dataclasses.replace(trained_on_regulars()._scorer, past=Past.of_fit(shop()))
     return MODELS[name].fit(shop())
 
 
@@ -129,7 +126,7 @@ def test_a_past_helps_and_a_stranger_gets_what_counts_gives():
         carts, customers=np.where(np.arange(300) % 2, -1, carts.customers)
     )
     own, mixed = (fitted().rank(one, ITEMS, EVERYTHING) for one in (carts, strangers))
-    plain = fitted("counts").rank(carts, ITEMS, EVERYTHING)
+    plain = fitted().counts.rank(carts, ITEMS, EVERYTHING)
     np.testing.assert_allclose(mixed.scores[1::2], plain.scores[1::2], rtol=1e-4)
     np.testing.assert_allclose(mixed.scores[::2], own.scores[::2], rtol=1e-4)
     np.testing.assert_allclose(own.scores.sum(axis=1), 1, atol=1e-3)

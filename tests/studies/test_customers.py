@@ -1,7 +1,6 @@
 """A customer's past, through `train`, `recommend` and `evaluate --task=next_basket`."""
 
 import csv
-import functools
 import math
 
 import numpy as np
@@ -10,16 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pytest
 from made_up_regulars import CUSTOMERS, regulars
+from made_up_regulars import trained_on_regulars as model
 
 import recsys_jax as rj
 from recsys_jax.errors import UnknownItemsWarning
 
 SHOP, STAPLES = regulars()
-
-
-@functools.cache
-def model():
-    return rj.train(rj.TrainConfig(model="personal"), SHOP).model
 
 
 @pytest.fixture
