@@ -13,6 +13,7 @@ subtrees:
       - file: docs/saturation
       - file: docs/models
       - file: docs/products
+      - file: docs/personal
       - file: docs/evaluate
       - file: docs/markets
       - file: docs/factorization
