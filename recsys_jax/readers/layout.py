@@ -36,6 +36,8 @@ _LIKE_A_QUANTITY = (
     "|cantitate|miktar|ποσότητα|個数|수량|колво|кількість|cant|počet|sốlượng|jumlah|(item)?count"
     "|netitemssold"
 )
+_RATED = "(rating|rated|review(ed)?|(last)?(updated?|modified)|submitted|watched|added)"
+_RATED_AT = f"{_RATED}(at|on|date|time|timestamp)|(date|time){_RATED}"
 _NO_HEADER = (
     " If it has no header, give the columns' numbers, as in --session_column=1 --item_column=3, "
     "or --file_format=baskets for a basket a line."
@@ -112,6 +114,7 @@ class _Choice:
         self._require("user")
         self._require("item")
         times = columns.candidates("time", self.headers, self.taken)
+        times = times or dict.fromkeys(columns.named_like(_RATED_AT, self.headers, self.taken), 0)
         if times and not self.options.time_column and not layout.published:
             rule = "its header; the later of two ratings of a pair counts"
             layout.put("time", [min(times, key=times.__getitem__)], rule)

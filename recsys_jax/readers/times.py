@@ -118,12 +118,14 @@ class TimeColumn:
             one.every(step) if isinstance(one, Written) else one[::step] for one in self._batches
         ]
         stamps = np.concatenate([[], *(one for one in some if isinstance(one, np.ndarray))])
-        dates = [*self._dates, *as_written(stamps[np.isfinite(stamps)]).dates]
+        of_stamps = as_written(stamps[np.isfinite(stamps)])
+        texts = [one for one in some if isinstance(one, Written)]
+        written = [*texts[:: len(texts) // 8 + 1], of_stamps]
+        dates = [*self._dates, *of_stamps.dates]
         dates = [date for date in dict.fromkeys(dates) if date_orders.orders_of(date)]
 
         @functools.cache
         def travel(order: str) -> float:
-            written = (one if isinstance(one, Written) else as_written(one) for one in some)
             days = np.concatenate([one.seconds(order) // DAY for one in written])
             days = days[np.isfinite(days)]
             return float(np.abs(np.diff(days[~date_orders.is_placeholder(days)])).sum())

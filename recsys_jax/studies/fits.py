@@ -43,6 +43,7 @@ from recsys_jax.seeds import digest, seed_of
 from recsys_jax.studies.product_lists import DayByDay
 
 NO_LOSS = "none"
+_FEW_COPIES = 0.05  # Of the sessions. So few do not change when a network stops.
 OFFERED_TO_METRICS = ("item_ids", "market")
 
 
@@ -307,16 +308,28 @@ def _cell(task: FitTask, data_digest: str, profile: LengthProfile) -> Cell:
     )
 
 
-def _inputs(task: FitTask, profile: LengthProfile, monitor: Monitor) -> FitInputs:
-    learner, data, chosen, watched = task.learner, task.data, task.training, None
-    if task.watchable and learner.settings.converge:
-        from recsys_jax.nextitem.trainer.stopping import held_out_count
+def _learned_and_watched(task: FitTask) -> tuple[np.ndarray, np.ndarray | None]:
+    """A network picks the sessions that tell it when to stop, unless some are lent or copied."""
+    chosen = task.training
+    if not task.learner.settings.converge:
+        return chosen, None
+    from recsys_jax.nextitem.trainer import stopping
 
-        watched, rest = np.split(chosen, [held_out_count(task.watchable)])
-        chosen = rest if task.watchable > 1 else chosen
-    sessions = data.sessions.take(chosen)
+    originals = task.data.originals[chosen]
+    if not task.watchable and len(np.unique(originals)) > (1 - _FEW_COPIES) * len(chosen):
+        return chosen, None
+    order = np.arange(task.watchable or 0)
+    order = order if task.watchable else stopping.held_out_first(len(chosen), task.seed)
+    some = order[: stopping.held_out_count(len(order))]
+    rest = chosen[~np.isin(originals, originals[some])]
+    return rest if len(order) > 1 and len(rest) else chosen, chosen[some]
+
+
+def _inputs(task: FitTask, profile: LengthProfile, monitor: Monitor) -> FitInputs:
+    learner, data, (chosen, watched) = task.learner, task.data, _learned_and_watched(task)
+    sessions = data.sessions.without_last() if task.test and task.test.last_item else data.sessions
     return FitInputs(
-        sessions=sessions.without_last() if task.test and task.test.last_item else sessions,
+        sessions=sessions.take(chosen),
         catalogue_size=len(data.vocabulary),
         item_ids=data.item_ids,
         market=task.market,
@@ -326,7 +339,7 @@ def _inputs(task: FitTask, profile: LengthProfile, monitor: Monitor) -> FitInput
         customers=None if data.persons is None else data.persons[chosen],
         one_item_orders=_one_item_orders(task),
         aggregate=data.aggregate,
-        watched=None if watched is None else data.sessions.take(watched),
+        watched=None if watched is None else sessions.take(watched),
         start=task.start,
         whole_orders=task.test.whole_orders if task.test else None,
         seed=task.seed,

@@ -614,3 +614,9 @@ def test_a_stray_rating_beside_a_skewed_or_signed_scale(ratings, scale, stray):
 @pytest.mark.parametrize("pairs", [[("196", "242")], [("1", "2"), ("3", "4")]])
 def test_a_few_pairs_have_no_header(ratings, pairs):
     assert [one[:2] for one in ratings("".join(f"{u},{i}\n" for u, i in pairs))] == pairs
+
+
+@pytest.mark.parametrize("header", ["rated_at", "Review Date", "Date Rated"])
+def test_the_latest_rating_is_found_under_other_headers(ratings, header):
+    content = f"user,item,rating,{header}\na,x,5,2024-03-02\na,x,1,2023-01-20\nb,x,3,2023-01-20\n"
+    assert ratings(content) == [("a", "x", 5), ("b", "x", 3)]

@@ -11,6 +11,7 @@ import recsys_jax as rj
 from recsys_jax.datasets import copies
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.nextitem import splits
+from recsys_jax.studies import fits, session_inputs
 
 HOUR, START = 3600.0, 1.7e9
 
@@ -176,3 +177,11 @@ def test_test_ratings_whose_items_match_nothing_stop():
     test = pa.Table.from_pylist([row | {"item": row["item"].upper()} for row in rows])
     with pytest.raises(rj.InputError, match="match none"):
         rj.factorize(rj.FactorizeConfig(test_data=test), pa.Table.from_pylist(rows))
+
+
+def test_a_network_is_not_stopped_by_copies_of_what_it_learns():
+    data = rj.load_sessions(table(orders(300) * 2))
+    (learner,) = session_inputs.learners_of(rj.TrainConfig(converge=True), ["gru"], 400)
+    task = fits.FitTask(learner=learner, data=data, training=np.arange(600), seed=0, market="all")
+    learned, watched = (set(part % 300) for part in fits._learned_and_watched(task))
+    assert watched and len(learned) > 200 and not learned & watched

@@ -85,9 +85,9 @@ class RetentionConfig(session_inputs.ScoringConfig):
     def __post_init__(self) -> None:
         if isinstance(self.opt_out, os.PathLike):
             object.__setattr__(self, "opt_out", os.fspath(self.opt_out))
+        super().__post_init__()
         if self.opt_out == "":
             raise InputError("--opt_out is empty. Give it a file, or leave it out.")
-        super().__post_init__()
         object.__setattr__(self, "days", tuple(sorted(self.days)))
 
 
