@@ -178,12 +178,13 @@ def checksum(source: Path | bytes) -> str:
 
 
 def _reading(receipt: Mapping[str, Any]) -> Reading:
-    how = {
+    how: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in receipt["reading"].items()
         if name not in ("width", "lists")
     }
-    return Reading(**how | {"columns": {role: tuple(n) for role, n in how["columns"].items()}})
+    how["columns"] = {role: tuple(name) for role, name in how["columns"].items()}
+    return Reading(**how)
 
 
 def _written(receipt: Mapping[str, Any]) -> list[str]:
