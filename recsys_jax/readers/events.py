@@ -294,11 +294,12 @@ def _mark_duplicates(events: Events, whole_rows: bool) -> None:
     if "customer" in arrays:  # The market of one customer's order may have been corrected.
         keys[roles.index("market")] = np.where(arrays["customer"] == MISSING, arrays["market"], -1)
     if (times := arrays.get("time")) is not None:
-        # A spreadsheet drops the seconds, so beside a part that has none they cannot count.
-        with_seconds, rows = np.bincount(parts, times % 60 > 0), np.bincount(parts)
-        coarse = np.any((with_seconds == 0) & (rows >= 10))
-        keys.append(np.floor(times / 60) if coarse else times)
-    original = repairs.originals(groups, parts, keys)
+        # A spreadsheet drops the seconds or the hour, so beside a part without they cannot count.
+        large = np.bincount(parts) >= 10
+        unit = next((u for u in (DAY, 60) if not np.bincount(parts, times % u > 0)[large].all()), 0)
+        keys.append(np.floor(times / unit) if unit else times)
+        times = None if unit == DAY else times
+    original = repairs.originals(groups, parts, keys, times)
     if (found := original != np.arange(len(original))).any():
         for role in events.roles(FAILS):  # An order's status may have changed in between.
             arrays[role][original[found]] = arrays[role][found]

@@ -167,11 +167,14 @@ def _unpacked(cell: str, label: str) -> tuple[str, str]:
     return item, counts[0]
 
 
-def originals(groups: np.ndarray, parts: np.ndarray, keys: Sequence[np.ndarray]) -> np.ndarray:
+def originals(
+    groups: np.ndarray, parts: np.ndarray, keys: Sequence[np.ndarray], times: np.ndarray | None
+) -> np.ndarray:
     """Each row's first copy, in an earlier part if the parts overlap. Parts rise within a group.
 
     They overlap if the groups that they share are mostly the same in both. A session that merely
-    runs on into the next part may repeat an item by chance.
+    runs on into the next part may repeat an item by chance. With exact `times`, only the stretch
+    that has copies is judged, since a visitor's rows go on before and after it.
     """
     found = np.arange(len(groups), dtype=np.int32)
     first, last = np.zeros((2, groups.max() + 2), parts.dtype)
@@ -186,7 +189,11 @@ def originals(groups: np.ndarray, parts: np.ndarray, keys: Sequence[np.ndarray])
         nth = np.empty(len(rows), np.int32)  # An item may stand twice in one order.
         nth[order] = np.arange(len(rows)) - np.repeat(starts, lengths_of(starts, len(rows)))
         _, earliest, twin, copies = np.unique(combined([same, nth]), True, True, True)
-        if np.mean(copies[twin] > 1) < 0.6 or len(np.unique(same[copies[twin] > 1])) < 2:
+        copied = copies[twin] > 1
+        if (distinct := len(np.unique(same[copied]))) >= 10 and times is not None:
+            own = np.nan_to_num(times[rows])
+            copied = copied[(own >= own[copied].min()) & (own <= own[copied].max())]
+        if distinct < 2 or np.mean(copied) < 0.6:
             return found
     found[shared] = shared[earliest[twin]]
     return found

@@ -620,3 +620,12 @@ def test_a_few_pairs_have_no_header(ratings, pairs):
 def test_the_latest_rating_is_found_under_other_headers(ratings, header):
     content = f"user,item,rating,{header}\na,x,5,2024-03-02\na,x,1,2023-01-20\nb,x,3,2023-01-20\n"
     assert ratings(content) == [("a", "x", 5), ("b", "x", 3)]
+
+
+def test_overlap_of_long_visits_and_of_a_part_without_hours(items):
+    visits = lines(order_id=None, session_id=lambda o, *_: o % 5, time=lambda o, t, *_: str(t))
+    flags = {"session_column": "session_id"}
+    found = items(packed(as_csv(visits[:140]), as_csv(visits[110:])), **flags)
+    assert found == items(as_csv(visits), **flags)
+    days = dated(lambda time: time.date().isoformat(), SHOP[40:])
+    assert items(packed(as_csv(dated(str, SHOP[:50])), as_csv(days))) == BASKETS
