@@ -157,6 +157,6 @@ def test_a_saved_one_is_scored_when_its_code_is_given(tmp_path):
     with pytest.raises(rj.InputError, match=r"models=\[mine\]"):
         rj.evaluate(rj.EvaluateConfig(model_dir=tmp_path), DATA)
     config = rj.EvaluateConfig(model_dir=tmp_path, models=[own], k=4, **QUICK)
-    results = rj.evaluate(config, DATA).results
+    results = rj.evaluate(config, DATA.slice(0, len(DATA) * 9 // 10)).results
     assert results["model"].to_pylist() == ["own", "own (saved)"]
     assert results["accuracy"][1].as_py() > 0.5  # Chance is 0.1.

@@ -106,7 +106,7 @@ def test_a_model_that_always_diverges_spoils_no_other(pilot):
 
 def test_a_network_that_is_no_better_than_popularity_is_not_saturated():
     stuck = watched([], base="popularity", is_network=True, defaults={"epochs": 2})
-    result = study(pairs(2200, 5), models=[stuck], k=10)
+    result = study(pairs(2200, 5), models=[stuck], k=4)
     assert only_verdict(result)["verdict"] == "not_learning"
     assert numbers_in(result) == []
     assert set(result.results["model"].to_pylist()) == {"own"}
@@ -164,14 +164,14 @@ def test_thin_evidence_says_what_it_needs():
 
 
 def test_tiny_data_gets_no_firm_verdict_and_less_is_refused():
-    result = study(pairs(24, 2))
+    result = study(pairs(24, 2), k=1)
     assert only_verdict(result)["verdict"] == "too_few_sessions"
     assert numbers_in(result) == []
     assert "At least 202 sessions" in result.presentation.answer[0]
-    assert "--validation_share=0.34," in study(pairs(300, 2)).presentation.answer[0]
-    assert only_verdict(study(pairs(300, 2), validation_share=0.34))["enough_sessions"]
+    assert "--validation_share=0.34," in study(pairs(300, 2), k=1).presentation.answer[0]
+    assert only_verdict(study(pairs(300, 2), k=1, validation_share=0.34))["enough_sessions"]
     with pytest.raises(InputError, match="too few sessions"):
-        study(pairs(12, 2))
+        study(pairs(12, 2), k=1)
 
 
 def test_the_command_writes_a_report_without_ids_and_reuses_cells(cli, tmp_path):
