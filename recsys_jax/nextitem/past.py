@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 
-from recsys_jax.datasets.calendar_days import DAY
+from recsys_jax.datasets.calendar_days import DAY, days_of, last_regular_day
 from recsys_jax.datasets.session_data import NOBODY, SessionData
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.datasets.vocabulary import Vocabulary
@@ -101,8 +101,16 @@ class Past:
 
     def soon_after(self, customers: np.ndarray) -> np.ndarray:
         """A time for carts that have none: the next day, or the next number."""
-        latest = self.latest(customers)
-        return latest + np.where(latest < _FIRST_DATE, 1, DAY)
+        if self._next_day is None:
+            return self.latest(customers) + 1
+        return np.full(len(customers), self._next_day)
+
+    @functools.cached_property
+    def _next_day(self) -> float | None:
+        """A slip such as the year 2098 must not make every customer seem long gone."""
+        if (last := self.ends.max(initial=0)) < _FIRST_DATE:
+            return None
+        return min(last, (last_regular_day(days_of(self.ends)) + 1) * DAY) + DAY
 
     def latest(self, customers: np.ndarray) -> np.ndarray:
         """The end of all that is known, on each of these customers' clocks."""

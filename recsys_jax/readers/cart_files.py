@@ -108,6 +108,11 @@ def _from_table(source: str, options: ReadOptions) -> CartFile:
     options = dataclasses.replace(options, deleted_items=options.deleted_items or (NO_COLUMN,))
     with opened(source, options, SESSIONS) as tables:
         events = read_events(tables, records=True)
+    if len(events.ids.get("customer", ())):  # A customer's line without an item is an empty cart.
+        codes, ids = events.arrays["item"].astype(np.int32), events.ids["item"]
+        is_empty = (codes < 0) & (events.arrays["customer"] >= 0)
+        events.arrays["item"] = np.where(is_empty, len(ids), codes)
+        events.ids["item"] = pa.concat_arrays([ids, pa.array([""], ids.type)])
     drop_unwanted(events, tables)
     check_ids(events, tables)
     account, starts = tables.account, events.starts()
@@ -124,5 +129,6 @@ def _from_table(source: str, options: ReadOptions) -> CartFile:
     if len(events.ids.get("customer", ())):
         codes = np.maximum.reduceat(events.arrays["customer"], starts)[order]
         customers = events.ids["customer"].take(pa.array(codes, mask=codes < 0)).to_pylist()
-    found = names.cast(pa.string()), carts.take(order).to_pylist(), "Cart", account.warnings
+    lists = [list(filter(None, cart)) for cart in carts.take(order).to_pylist()]
+    found = names.cast(pa.string()), lists, "Cart", account.warnings
     return CartFile(*found, customers, None if times is None else times[order])

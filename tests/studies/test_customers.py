@@ -72,6 +72,28 @@ def test_a_file_of_carts_may_name_customers_and_dates(recommend, tmp_path):
     assert "strangers" in recommend("--carts=carts.csv")[2]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cart_id,customer_id,item_id\nA,C1,\nB,C2,P1\n",
+        "cart_id,customer_id,item_id\nA,C1,\nB,C2,\n",
+    ],
+)
+def test_a_customers_line_without_an_item_is_an_empty_cart(recommend, tmp_path, text):
+    (tmp_path / "carts.csv").write_text(text)
+    _, rows, errors = recommend("--carts=carts.csv", "--history=orders.csv")
+    assert ([row["cart"] for row in rows], errors) == (["A", "A", "B", "B"], "")
+    assert items(rows[:2]) == STAPLES[1]
+
+
+def test_a_slip_in_a_date_changes_nobody_elses_list():
+    slip = SHOP.slice(0, 2).to_pydict() | {"order_id": ["Z"] * 2, "customer_id": ["Z"] * 2}
+    slip["order_date"] = np.array(["2098-01-01"] * 2, "datetime64[s]")
+    histories = SHOP, pa.concat_tables([SHOP, pa.table(slip)])
+    sound, slipped = (model().recommend(user="C1", history=one)["score"] for one in histories)
+    np.testing.assert_allclose(sound, slipped, rtol=0.05)
+
+
 def test_every_customer_gets_a_list_of_their_own(recommend):
     table = model().recommend_many(k=2, history=rj.load_sessions(SHOP))
     lists = table.group_by("user").aggregate([("item", "list")]).to_pylist()
