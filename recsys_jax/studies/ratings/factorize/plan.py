@@ -120,12 +120,6 @@ def prepare(
         test = read_set(config.test_data, reading)
     if test is not None and not len(test):
         raise InputError("There are no test ratings. Raise --test_share, or check --test_data.")
-    if test is not None and (given.item_vocabulary.encode(test.item_ids) == UNKNOWN).all():
-        raise InputError(
-            f"The items of --test_data match none of --data: it has ids such as "
-            f"{test.item_ids[0]!r}, against {given.item_ids[0]!r}. Both need the same ids, spelt "
-            "the same way. Check --item_column."
-        )
     check_ratings(training, PARTS, to_predict=not config.ranking)
     rated, options = RatingSet(training), config.options()
     if predicts(training):
@@ -135,6 +129,12 @@ def prepare(
                 "--test_data has no ratings, or only ones, while --data has ratings. Give it "
                 "ratings too, or rank without them: --rating_column=none."
             )
+    if test is not None and (given.item_vocabulary.encode(test.item_ids) == UNKNOWN).all():
+        raise InputError(
+            f"The items of --test_data match none of --data: it has ids such as "
+            f"{test.item_ids[0]!r}, against {given.item_ids[0]!r}. Both need the same ids, spelt "
+            "the same way. Check --item_column."
+        )
     if not config.search:
         filled: Any = {k: getattr(options, k) for k in ("factors", "regularization", "alpha")}
         config = dataclasses.replace(config, **filled)
