@@ -59,7 +59,7 @@ def read_products(source: Any, options: ReadOptions, sold: Vocabulary) -> pa.Tab
     headers, cells = rows.column_names, [one.combine_chunks() for one in rows.columns]
     item = _column_of_ids(headers, cells, sold, options, label)
     ids = as_ids(cells[item], placeholders=False)
-    personal = {**columns.candidates("session", headers), **columns.candidates("customer", headers)}
+    personal = [i for role in ("session", "customer") for i in _columns_of(role, headers, options)]
     if personal and len(pc.unique(ids.drop_null())) < len(ids.drop_null()):
         raise InputError(
             f"{label} has a column {headers[min(personal)]!r} and repeats its items, so it holds "
@@ -71,8 +71,8 @@ def read_products(source: Any, options: ReadOptions, sold: Vocabulary) -> pa.Tab
     for i in dict.fromkeys([*names, *range(len(headers))]):
         # An item's id may be its name, and then describes it too.
         unwanted = i in (*personal, *dates) or (i == item and i not in names)
-        words = None if unwanted or headers[i] == SIMULATED_MARK else _words(headers[i], cells[i])
-        if words is not None:
+        unwanted |= headers[i] == SIMULATED_MARK
+        if not unwanted and (words := _words(headers[i], cells[i], i in names)) is not None:
             found[headers[i] if headers[i] not in found else f"{headers[i]} {i + 1}"] = words
     if len(found) == 1:
         raise InputError(
@@ -137,6 +137,13 @@ def _as_text(table: RawTable, label: str) -> pa.Table:
     return pa.concat_tables(parts)
 
 
+def _columns_of(role: str, headers: Sequence[str], options: ReadOptions) -> list[int]:
+    """Those that a flag for the orders names, then those whose header fits, the surest first."""
+    signs, flag = columns.candidates(role, headers), columns.key(options.column_for(role) or "")
+    named = columns.named_like(re.escape(flag), headers) if flag else []
+    return named + sorted(signs, key=signs.__getitem__)
+
+
 def _column_of_ids(
     headers: Sequence[str],
     cells: list[pa.Array],
@@ -145,10 +152,8 @@ def _column_of_ids(
     label: str,
 ) -> int:
     """The one that has the most sold items. Numbers may match by chance, and so need a header."""
-    signs = columns.candidates("item", headers)
-    named = sorted(signs, key=signs.__getitem__) + columns.named_like(columns.BARE_ID, headers)
-    named += columns.named_like(re.escape(columns.key(options.item_column or "item")), headers)
-    named += [0] * (not signs)
+    signs = _columns_of("item", headers, options)
+    named = signs + columns.named_like(columns.BARE_ID, headers) + [0] * (not signs)
     others = [i for i, one in enumerate(cells) if not pc.all(pc.utf8_is_decimal(one)).as_py()]
     ids = {i: pc.unique(as_ids(cells[i], False)).drop_null() for i in dict.fromkeys(named + others)}
     found = {i: np.count_nonzero(sold.encode(one.to_pylist()) != UNKNOWN) for i, one in ids.items()}
@@ -166,13 +171,13 @@ def _column_of_ids(
     return best
 
 
-def _words(header: str, cells: pa.Array) -> pa.Array | None:
+def _words(header: str, cells: pa.Array, is_name: bool) -> pa.Array | None:
     cells = without_placeholders(cells)
     if not len(some := cells.drop_null()[:: len(cells) // _ROWS_JUDGED + 1]):
         return None
     if re.fullmatch(_GROUP, key := columns.key(header)):
         return pc.replace_substring_regex(cells, r"^(\d+)$", rf"{key}\1")
-    if flags(pc.match_substring_regex(some, _NO_WORDS)).mean() > 0.8:
+    if not is_name and flags(pc.match_substring_regex(some, _NO_WORDS)).mean() > 0.8:
         return None
     return pc.replace_substring_regex(cells, r"</?[a-zA-Z][^<>]*>", " ")  # A web shop's markup.
 

@@ -51,6 +51,12 @@ def test_other_formats_and_encodings_read_alike(tmp_path):
     assert read(tmp_path, json.dumps(rows), "list.json") == CLEAN | more
 
 
+def test_names_that_look_like_prices_stay_and_a_flagged_export_is_refused(tmp_path):
+    assert read(tmp_path, "sku,name\n101,MUG 1\n102,MUG 2\n")["name"] == ["MUG 1", "MUG 2"]
+    with pytest.raises(InputError, match="holds orders"):
+        read(tmp_path, "Beleg,sku,text\n1,101,For Ann\n2,101,To Bo\n", session_column="Beleg")
+
+
 def test_launch_dates_are_read_and_are_no_description(tmp_path, capsys):
     text = "sku,name,Launch Date\n101,Tea,31/01/1972\n102,Mug,\n101,Tea,15/01/1972\n"
     expected = {"item": ["101", "102"], "name": ["Tea", "Mug"]}

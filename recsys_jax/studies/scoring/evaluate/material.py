@@ -126,6 +126,8 @@ def prepare(
     if not sources and (saved or test) and (config.models or not test):
         lacking = "sessions to fit the models on" if test else "sessions to score the model on"
         raise InputError(f"Give --data, with {lacking}.")
+    if config.products is not None and not config.models:
+        raise InputError("A saved model is scored with the list that it has. Leave out --products.")
     if config.models or config.split:
         usual = splits.LAST_ORDER if config.whole_orders else splits.RANDOM
         config = dataclasses.replace(config, split=None if test else config.split or usual)
