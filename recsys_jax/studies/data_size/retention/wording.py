@@ -95,7 +95,7 @@ def _by_kind(config: RetentionConfig, found: Replayed) -> Iterator[str]:
     plain, personal = (_periods(found.kinds[uses_past]) for uses_past in _KINDS)
     if plain == personal:
         yield (
-            f"That is the answer both for a recommender that {_KINDS[False]}, and for one that "
+            f"All this holds for a recommender that {_KINDS[False]}, and for one that "
             f"{_KINDS[True]}."
         )
         return
@@ -329,7 +329,9 @@ def notes(config: RetentionConfig, replay: Replay) -> list[str]:
         "a third of everyone's, and they are too few to show a loss.",
         *[
             "The personal recommender knew each customer's kept orders from before the test's "
-            "first day. Without them it is the cart-only one, which gives the cost of not linking."
+            "first day. Without them it is the cart-only one, which gives the cost of not linking. "
+            "A small part of that cost may be its closer watch on recent sales, which needs no "
+            "link."
         ]
         * (PERSONAL in config.models),
         *[
