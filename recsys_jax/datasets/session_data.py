@@ -148,7 +148,10 @@ class SessionData:
             self,
             sessions=Sessions.concatenate([self.sessions, Sessions(items, lone.sessions.offsets)]),
             vocabulary=Vocabulary(coded.dictionary),
-            **dict.fromkeys(("session_ids", "item_names", "one_item_orders")) | joined,
+            session_ids=None,
+            item_names=None,
+            one_item_orders=None,
+            **joined,
         )
 
     def sessions_in(self, market: str) -> np.ndarray:

@@ -203,15 +203,10 @@ class FitResult:
 
     def linked_and_not(self) -> tuple["FitResult", "FitResult"]:
         """Of a test that is `also_unlinked`. They have ranks and the user's metrics."""
-        kept = {
-            name: self.outcome[name]
-            for name in ("ranks", "lists", "targets")
-            if name in self.outcome
-        }
-        linked, unlinked = ({name: a[first::2] for name, a in kept.items()} for first in (0, 1))
-        return dataclasses.replace(self, outcome=linked), dataclasses.replace(
-            self, outcome=unlinked
-        )
+        names = self.outcome.keys() & {"ranks", "lists", "targets"}
+        halves = ({name: self.outcome[name][first::2] for name in names} for first in (0, 1))
+        linked, unlinked = (dataclasses.replace(self, outcome=half) for half in halves)
+        return linked, unlinked
 
     def ranks(self, k: int | None = None) -> Ranks:
         """For a list of `k`, which is by default the longest."""

@@ -266,8 +266,8 @@ def results_table(
 def announce(config: SessionConfig, data: SessionData, run: Run) -> None:
     """Says whether the data is simulated, and warns of what it cannot support."""
     if data.simulated and config.scale:
-        share = "full size" if config.scale == 1 else f"{config.scale:.1%} of full size"
-        run.say(f"No --data, so the markets are simulated, at --scale={config.scale:g} ({share}).")
+        size = "full size" if config.scale == 1 else f"{config.scale:.1%} of full size"
+        run.say(f"No --data, so the markets are simulated, at --scale={config.scale:g} ({size}).")
     run.warn(*data.warnings, *session_warnings(data))
     given = getattr(config, "models", [getattr(config, "model", "popularity")])
     if (name := first_with_customers(given)) and (data.persons is None or data.times is None):
