@@ -275,12 +275,12 @@ def announce(config: SessionConfig, data: SessionData, run: Run) -> None:
             f"The data does not say who ordered and when, so to {name} everyone is a stranger."
         )
     if data.products:
-        share, text = products.coverage(data.products, data.vocabulary)
-        (run.warn if share < _WELL_COVERED else run.say)(text)
+        covered, text = products.coverage(data.products, data.vocabulary)
+        (run.warn if covered < _WELL_COVERED else run.say)(text)
         if config.products is not None and not any(
             m.uses_products or "products" in m.asks for m in map(model_of, given)
         ):
-            run.warn("No model here learns from the product list. `counts` and `hybrid` do.")
+            run.warn("No model here learns from the product list. `counts` does.")
 
 
 def short_catalogue_warnings(market: str, items: int, k: int) -> list[str]:
