@@ -14,8 +14,11 @@ from recsys_jax.studies import session_inputs
 from recsys_jax.studies.fits import FitResult, FitTask, fit_many
 from recsys_jax.studies.markets import inputs
 
-OWN, SOURCE_ONLY, POOLED, FINE_TUNED = "own", "source_only", "pooled", "fine_tuned"
-STRATEGIES = (OWN, SOURCE_ONLY, POOLED, FINE_TUNED)
+OWN = "own"
+SOURCE_ONLY = "source_only"
+POOLED = "pooled"
+FINE_TUNED = "fine_tuned"
+STRATEGIES: tuple[str, ...] = (OWN, SOURCE_ONLY, POOLED, FINE_TUNED)
 BORROWING = (POOLED, FINE_TUNED)
 ABOUT = (
     "on the target alone, on as many sessions of a source alone, on both together, or on the "
