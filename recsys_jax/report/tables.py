@@ -52,7 +52,7 @@ def _drawn(shown: Table) -> table.Table:
 
 def as_csv(shown: Table) -> bytes:
     """Numbers keep all their digits. A spread or an interval gets columns of its own."""
-    rows, stream, columns = plain(shown.rows), io.BytesIO(), dict[str, Any]()
+    rows, stream, columns = plain(shown.rows), io.BytesIO(), dict[str, list[str]]()
     for name in headings(shown):
         cells = ["" if row.get(name) is None else str(row[name]) for row in rows]
         columns |= _split(name, cells)
