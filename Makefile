@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 ARGS ?= --market=sweden
 
-PYTEST = $(VENV)/bin/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+# Two workers have a core each, so further threads of BLAS would only spin.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 # Python compiles what it imports, which is a small part of what is installed.
 INSTALL = $(VENV)/bin/python -m pip install --quiet --no-compile
 

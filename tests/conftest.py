@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,9 @@ import pytest
 
 from recsys_jax import devices
 from recsys_jax.cli import main
+
+# Tracing makes many objects, and at Python's default the collector walks them all again and again.
+gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by the marks.
@@ -83,6 +87,7 @@ def quick_compiling(request):
 
     compares = request.node.get_closest_marker("optimised")
     wanted = not (compares or "real_data" in request.fixturenames)
+    jax.config.update("jax_include_full_tracebacks_in_locations", False)
     jax.config.update("jax_disable_most_optimizations", wanted)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

@@ -17,6 +17,7 @@ def study(data=None, **settings):
 
 
 @pytest.mark.optimised
+@pytest.mark.slow
 def test_the_planted_regions_are_recovered(monkeypatch):
     monkeypatch.setattr(measures, "RESAMPLES", 2)
     result = study(scale=0.03, epochs=2)

@@ -30,6 +30,7 @@ def test_the_model_recommends_only_the_targets_items(data_of, markets, strategy,
 
 
 @pytest.mark.parametrize(("model", "strategy"), [("markov_last", "pooled"), ("lstm", "fine_tuned")])
+@pytest.mark.slow
 def test_train_fits_what_transfer_measured(data_of, markets, model, strategy, monkeypatch):
     """Given the sessions that `transfer` trained on, in its order, it ranks each target alike."""
     data = data_of(markets)

@@ -71,6 +71,7 @@ class TestMemory:
         job = job_for("lstm", 11_000, "cross_entropy", CPU)
         assert scratch_bytes(*block_of(job)) < 64 * 63 * 11_000 * 4 / 4
 
+    @pytest.mark.slow
     def test_a_row_wise_step_at_500_000_items_copies_no_table(self):
         job = job_for("gru", 500_000, "sampled_softmax", CPU)
         assert scratch_bytes(*block_of(job)) < TABLE_BYTES / 8
@@ -95,6 +96,7 @@ class TestMemory:
         ("gru", "sampled_softmax", 200_000, "bfloat16", "lhs_precision_type = bf16"),
     ],
 )
+@pytest.mark.slow
 def test_training_lowers_for_tpu_and_cuda_in_the_precision_asked_for(
     name, loss, items, precision, each_product, monkeypatch
 ):

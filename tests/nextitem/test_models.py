@@ -139,6 +139,7 @@ def test_one_short_session_is_enough_to_fit(name):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.slow
 def test_going_on_from_a_checkpoint_gives_the_weights_of_an_unbroken_fit(name):
     sessions, unbroken = counting_sessions(0, 2500), Recorder()
     quick = {"settings": {"epochs": 2}, "config": CountsConfig(mixer_carts=1000)}

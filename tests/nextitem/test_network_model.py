@@ -84,6 +84,7 @@ def test_a_study_takes_it_on_the_portable_engine_and_adds_the_output_layer():
     assert min(results["accuracy"]) > 0.6
 
 
+@pytest.mark.slow
 def test_sasrec_is_a_network_model_like_any_other():
     from made_up_sessions import fitted, training_for
 

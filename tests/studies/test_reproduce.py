@@ -25,6 +25,7 @@ def rows_of(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_one_report_opens_with_the_claims_skips_with_reasons_and_resumes(cli, shops, tmp_path):
     out, secret = tmp_path / "run", tmp_path / "secret.csv"
     secret.write_text("user,item,rating\nann,1,5\n")

@@ -58,6 +58,7 @@ def test_a_cell_does_not_depend_on_what_else_is_in_the_run():
     assert alone in rows(market=["italy", "spain"], models=["popularity", "markov"], repeats=2)
 
 
+@pytest.mark.slow
 def test_both_losses_are_drawn_and_a_nan_ends_only_its_own_cell(cli, data, tmp_path):
     flags = [data, "--models=lstm,popularity", "--fractions=0.5,1", "--epochs=2", *SMALL_FLAGS]
     # The penalty overflows, and only BPR has it.
