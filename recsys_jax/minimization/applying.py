@@ -78,7 +78,7 @@ class _Fates:
         self.stays = np.ones(len(self.old), bool)
         self.dropped = collections.Counter[str]()
         self.warnings = list(export.warnings) if export else []
-        self.before, self.counts = None, Counts()
+        self.before, self.counts = None, Counts(aggregate.no_rows(), aggregate.no_rows())
         if last:
             self.before = CutOff(
                 day_of_iso(last.receipt["cut_off"]), day_of_iso(last.receipt["as_of"])

@@ -24,8 +24,8 @@ from recsys_jax.readers.kept_folder import Reading
 class Counts(NamedTuple):
     """The rows of the folder's two files of counts."""
 
-    total: pa.Table = aggregate.no_rows()
-    overlap: pa.Table = aggregate.no_rows()  # the part of it that orders which are still kept gave
+    total: pa.Table
+    overlap: pa.Table  # the part of it that orders which are still kept gave
     threshold_counts: str | None = None  # "customers" or "orders"
 
 
