@@ -11,8 +11,9 @@ from scipy import sparse
 from recsys_jax.datasets.sessions import Sessions
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.models.counts import tally
+from recsys_jax.nextitem.models.counts import model, tally
 from recsys_jax.nextitem.models.counts.likeness import Likeness
+from recsys_jax.nextitem.models.counts.shelf import Shelf
 from recsys_jax.nextitem.models.counts.tables import CountsConfig, CountTables
 from recsys_jax.nextitem.models.counts.tally import FRESH, Tally
 from recsys_jax.nextitem.models.sparse_rows import padded
@@ -21,8 +22,10 @@ FAMILIES = ["fern", "harbour", "meadow", "slate", "poppy", "birch", "coral", "du
 NAMES = [f"{FAMILIES[item % 8]} {item // 8}" for item in range(ITEMS)]
 
 
-def listed(names):
-    return pa.table({"name": pa.array(names, pa.string())})
+def listed(names, ids=None):
+    """By default the ids only count the products, and so say nothing."""
+    ids = ids or [name and str(place) for place, name in enumerate(names)]
+    return pa.table({"item": pa.array(ids, pa.string()), "name": pa.array(names, pa.string())})
 
 
 def one_each(items, size):
@@ -89,6 +92,70 @@ def test_a_product_that_never_sold_is_recommended_and_recommended_from(name):
     assert (families[best] == np.array([1, 0, 7, 0, 7])[:, None])[:, :4].all()
     unsold = scorer.rank(carts, 2, np.arange(ITEMS + 2) >= 32).items[3:]
     assert np.sort(unsold).tolist() == [[32, ITEMS], [39, ITEMS + 1]]
+
+
+def shelf_of(ids):
+    return Shelf.of(pa.chunked_array([ids], pa.string()))
+
+
+def test_the_shelf_sorts_numbers_by_value_and_makes_room_for_a_later_product():
+    shelf = shelf_of(["b10", "B9", None, "a700x", "a700", "茶9"])
+    start, items = np.array([[1, -1]]), np.array([[0, 1, 2, 3, 4, 5, -1]])
+    far = np.inf
+    assert shelf.steps(start, items).tolist() == [[[1, far, far, -1, -2, 2, far]], [[far] * 7]]
+    newer = shelf.updated(pa.chunked_array([[None] * 6 + ["b9-large"]]))
+    assert newer.steps(start[:, :1], np.array([[6, 0, 4]])).tolist() == [[[1, 2, -2]]]
+
+
+def test_the_shelfs_vote_matches_the_distances():
+    rng = np.random.default_rng(0)
+    shelf = shelf_of([None, *map(str, rng.permutation(10**6)[:ITEMS] + 10**6)])
+    start, weights = rng.integers(-1, ITEMS + 1, size=(50, 2)), np.array([1, 0.4])
+    apart = np.abs(shelf.steps(start, np.tile(np.arange(ITEMS + 1), (50, 1))))
+    expected = np.tensordot(weights, (apart <= 6) / np.sqrt(apart), 1)
+    np.testing.assert_allclose(shelf.beside(start, weights).toarray(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("ids", "is_used"),
+    [
+        ([str(n) for n in range(200)], False),
+        ([f"item_{n:04}" for n in range(1, 200)], False),
+        ([str(n) for n in range(100_000, 100_400, 2)], False),
+        ([str(n) for n in range(7, 20_000, 100)] + ["POSTAGE"], False),
+        ([str(n) for n in range(10_002, 90_000, 400)], True),
+        ([f"{kind}-{n:02}" for kind in ("TEA", "MUG") for n in range(100)], True),
+        (["teapot", "mug"], True),
+    ],
+)
+def test_ids_that_may_be_numbered_by_first_sale_are_no_evidence(ids, is_used):
+    assert (shelf_of(ids) is not None) == is_used
+
+
+def test_a_product_that_never_sold_is_found_by_its_code_where_the_names_say_nothing():
+    codes = [f"{FAMILIES[item % 8]}-{item // 8}" for item in range(ITEMS)]
+    inputs = training_for("counts", within_families(60), products=listed(["gift"] * ITEMS, codes))
+    scorer = MODELS["counts"].restore(MODELS["counts"].fit(inputs).arrays(), inputs.settings)
+    scorer = scorer.with_products(listed([None] * ITEMS + ["gift"], [None] * ITEMS + ["dune-2b"]))
+    carts = Carts.whole(Sessions.from_lists([[ITEMS]]))
+    assert (scorer.rank(carts, 2, np.ones(ITEMS + 1, bool)).items % 8 == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("has_list", "events", "folded", "share"),
+    [
+        (False, 20_000, 9, 0.07),
+        (True, 500_000, 0, 0.07),
+        (True, 20_000, 0, 0.3),
+        (True, 20_000, 9, 0.7),
+        (True, 20_000, 99, 0.75),
+    ],
+)
+def test_with_a_list_the_mixer_learns_from_weeks_of_a_short_window(has_list, events, folded, share):
+    sessions = Sessions.from_lengths(np.zeros(events, int), np.full(events // 2, 2))
+    older = dataclasses.replace(fitted("counts").tables.tally, items=np.array([folded * events]))
+    counter = model.Counter(CountsConfig(), sessions, None, ITEMS, older, has_list or None)
+    assert model._newest_share(counter) == pytest.approx(share)
 
 
 def test_further_items_leave_the_counts_of_the_others_as_they_were():

@@ -54,11 +54,12 @@ def test_a_saved_model_takes_a_newer_list(model, tmp_path, cli):
 
 def test_a_new_product_leads_to_its_range_although_every_item_in_training_had_sold():
     orders, products = simulate_export(20, 150, 150, 0), simulate_products(20, 150, 0)
-    new = pa.Table.from_pylist([{"sku": "NEW", "product_name": "Harbour gravy boat"}])
+    new = pa.table({"sku": ["NEW"], "product_name": ["Harbour gravy boat"], "category": ["Dining"]})
     orders = orders.take(np.flatnonzero(pc.less(orders["order_id"], "A02000")))
     model = rj.train(rj.TrainConfig(products=products), orders).model
     model = model.with_products(pa.concat_tables([products, new], promote_options="default"))
-    assert all("Harbour" in name for name in model.recommend(["NEW"], 4, True)["name"].to_pylist())
+    harbour_dining = {f"P{number:03}" for number in range(60, 70)}
+    assert len(harbour_dining.intersection(items(model.recommend(["NEW"], 4, True)))) == 4
 
 
 def test_a_model_without_a_list_refuses_a_newer_one(capsys):

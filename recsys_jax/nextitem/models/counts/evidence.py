@@ -10,6 +10,7 @@ from scipy import sparse
 
 from recsys_jax.nextitem.carts import Carts
 from recsys_jax.nextitem.models.counts.mixer import ABSENT, MixerInputs
+from recsys_jax.nextitem.models.counts.shelf import Shelf
 from recsys_jax.nextitem.models.counts.tables import CountTables
 from recsys_jax.nextitem.models.counts.tally import AHEAD, BEHIND, NEXT
 from recsys_jax.nextitem.models.shortlists import values_at
@@ -25,9 +26,10 @@ from recsys_jax.nextitem.models.sparse_rows import (
 REMEMBERED = 32  # A cart's latest items. Earlier ones play no part.
 _VOTERS, _ALWAYS_CANDIDATES = 12, 8
 _FURTHER_STEPS = 2
-# In the choice of candidates. The last two votes are cast only with a product list.
-_VOTE_WEIGHTS, _POPULAR_WEIGHT = (1, 1, 1, 0.5, 0.5, 1.5, 0.5), 1e-3
+# In the choice of candidates. The last three votes are cast only with a product list.
+_VOTE_WEIGHTS, _POPULAR_WEIGHT = (1, 1, 1, 0.5, 0.5, 1.5, 0.5, 1.5), 1e-3
 _LOOKALIKES, _STAND_INS, _TEXT_FADING = 48, 6, 0.55
+_SHELF_VOTERS, _SHELF_FADING = np.array([0.125, 0.05]), 0.7 ** np.arange(8, dtype=np.float32)
 _DETAILED, _SUMMED = 3, 5  # The latest items have features of their own, and more share some.
 OF_THE_ITEM = slice(10)  # The features of a candidate's popularity and repetition.
 _FADING = 0.85
@@ -93,10 +95,10 @@ def _faded(items: np.ndarray, fading: float, size: int) -> sparse.csr_array:
 def _described(
     tables: CountTables, latest: np.ndarray, neighbours: sparse.csr_array
 ) -> tuple[list[sparse.csr_array], list[sparse.csr_array]]:
-    """The texts of the cart, of its last two items and of its likeliest neighbours, and two votes.
+    """The texts of the cart, of its last two items and of its likeliest neighbours, and votes.
 
     The cart votes for its lookalikes. They vote for their neighbours, in place of an item that has
-    none of its own.
+    none of its own. The last two items vote for those beside them on the shelf.
     """
     if (likeness := tables.likeness) is None:
         return [], []
@@ -106,7 +108,10 @@ def _described(
     most = tables.config.candidates
     alike = normalised(likeness.lookalikes(texts[0], min(_LOOKALIKES, most)))
     theirs = normalised(leading(alike, _STAND_INS)) @ tables.closest
-    return texts, [alike, largest(theirs, most, rough=True)]
+    votes = [alike, largest(theirs, most, rough=True)]
+    if likeness.shelf:
+        votes.append(largest(likeness.shelf.beside(latest[:, :2], _SHELF_VOTERS), most))
+    return texts, votes
 
 
 def _candidates(tables: CountTables, sure: np.ndarray, votes: list[sparse.csr_array]) -> np.ndarray:
@@ -137,6 +142,8 @@ def describe(tables: CountTables, shortlist: Shortlist) -> MixerInputs:
     if tables.likeness:
         cosines = tables.likeness.cosines(texts, items)
         features += [*2 * cosines, *2 * np.sqrt(cosines[:4]), tables.tally.items[items] == 0]
+        if tables.likeness.shelf:
+            features += _on_the_shelf(tables.likeness.shelf, latest, items)
     prior = np.where(items == NO_ITEM, ABSENT, _EVEN_PRIOR)
     has_others = tables.size > tables.config.candidates
     return MixerInputs(
@@ -208,6 +215,14 @@ def _triples(tables: CountTables, latest: np.ndarray, items: np.ndarray) -> list
     counts = tables.triple_counts(latest[:, 1:2], latest[:, :1], items)
     begun = tables.pair_counts(latest[:, 1:2], latest[:, :1])[NEXT]
     return [_size(counts), _share(counts / (begun + 1))]
+
+
+def _on_the_shelf(shelf: Shelf, latest: np.ndarray, items: np.ndarray) -> list[np.ndarray]:
+    """How near each candidate's id is to those of the cart's latest items, and on which side."""
+    steps = shelf.steps(latest[:, : len(_SHELF_FADING)], items)
+    near = 1 / np.abs(steps)
+    summed = np.tensordot(_SHELF_FADING, near, 1)
+    return [near[0], 1 / steps[0], *np.sqrt(near[:2]), summed, np.exp(-np.abs(steps[0]) / 20)]
 
 
 def _context(tables: CountTables, latest: np.ndarray) -> list[np.ndarray]:

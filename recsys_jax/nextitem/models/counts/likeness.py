@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from recsys_jax.nextitem.models import sparse_rows
+from recsys_jax.nextitem.models.counts.shelf import Shelf
 from recsys_jax.nextitem.models.sparse_rows import largest, sparse_from_arrays, sparse_to_arrays
 
 _HALF = 1 << 19
@@ -30,6 +31,7 @@ _SYLLABLE = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}])"
 class Likeness:
     vectors: sparse.csr_array  # [V, T]: TF-IDF, with each half of a row of length 1
     frequency: sparse.csr_array  # [1, T]: the share of the first list's products with each term
+    shelf: Shelf | None  # None if the ids say nothing
 
     @classmethod
     def of(cls, products: pa.Table) -> "Likeness | None":
@@ -39,7 +41,9 @@ class Likeness:
         terms = sparse.hstack(_terms(texts[:: -(-len(texts) // _SAMPLE)]), "csr")
         shares = np.bincount(terms.indices, minlength=2 * _HALF) / terms.shape[0]
         nothing = sparse.csr_array((0, 2 * _HALF), dtype=np.float32)
-        return cls(nothing, sparse.csr_array(shares[None], dtype=np.float32)).updated(products)
+        frequency = sparse.csr_array(shares[None], dtype=np.float32)
+        texts_only = cls(nothing, frequency, None).updated(products)
+        return dataclasses.replace(texts_only, shelf=Shelf.of(products["item"]))
 
     def updated(self, products: pa.Table) -> "Likeness":
         """Further rows add items, and an empty row leaves its item as it was.
@@ -52,7 +56,9 @@ class Likeness:
         blank = sparse.csr_array((1, 2 * _HALF), dtype=np.float32)
         rows = np.minimum(np.arange(len(products)), known)
         rows[given] = known + 1 + np.arange(len(given))
-        return Likeness(sparse.vstack([self.vectors, blank, *parts], "csr")[rows], self.frequency)
+        vectors = sparse.vstack([self.vectors, blank, *parts], "csr")[rows]
+        shelf = self.shelf and self.shelf.updated(products["item"])
+        return Likeness(vectors, self.frequency, shelf)
 
     def _vectors(self, texts: pa.Array) -> sparse.csr_array:
         least, halves = self.frequency.data.min(), []
@@ -68,13 +74,15 @@ class Likeness:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Likeness":
         widened = {**arrays, "vectors/data": arrays["vectors/data"].astype(np.float32)}
-        return cls(*(sparse_from_arrays(name, widened) for name in ("vectors", "frequency")))
+        vectors, frequency = (sparse_from_arrays(n, widened) for n in ("vectors", "frequency"))
+        return cls(vectors, frequency, Shelf(arrays["ids"]) if "ids" in arrays else None)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {
             **sparse_to_arrays("vectors", self.vectors),
             "vectors/data": self.vectors.data.astype(np.float16),
             **sparse_to_arrays("frequency", self.frequency),
+            **({"ids": self.shelf.ids} if self.shelf else {}),
         }
 
     @functools.cached_property

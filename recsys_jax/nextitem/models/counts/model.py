@@ -31,6 +31,7 @@ from recsys_jax.seeds import generator
 
 _MIXER = mixer.MixerSettings(units=32, epochs=8, most_steps=4000, learning_rate=0.02, prior_carts=5)
 _NEWEST_SHARE, _FOLDS = 0.07, 6
+_NEWEST_CARTS, _MOST_OF_A_WINDOW, _MOST_BESIDE_AN_AGGREGATE = 7500, 0.3, 0.75
 _RANDOM_SHARE = 0.25  # Of `mixer_carts`.
 _HIDDEN_SHARE, _HIDDEN_CARTS = 0.2, 1000
 _ALWAYS_SHOWN, _STRIDE = 16, 5
@@ -112,19 +113,20 @@ def _examples(
     counter: Counter, rng: np.random.Generator, monitor: Monitor
 ) -> Iterator[mixer.Examples]:
     folds, done = list(_folds(counter, rng)), 0
+    to_hide = _HIDDEN_CARTS if counter.likeness else 0
     for sessions, carts in folds:
         tables = counter.tables(without=sessions)
         for piece in carts.take(by_last_item(carts)).pieces(mixer.CARTS_A_CALL):
             monitor.update(done / sum(len(carts) for _, carts in folds))
             yield _thinned(tables, piece, rng)
             done += len(piece)
-    if counter.likeness:
-        # Few carts end in a product that never sold, so some items are made to seem such.
-        hidden = rng.random(tables.size) < _HIDDEN_SHARE
-        carts = Carts.before_targets(counter.sessions.take(sessions))
-        chosen = rng.permutation(np.flatnonzero(hidden[carts.items[carts.stops - 1]]))
-        if len(chosen):
-            yield _thinned(tables.without_items(hidden), carts.take(chosen[:_HIDDEN_CARTS]), rng)
+        if to_hide:
+            # Few carts end in a product that never sold, so some items are made to seem such.
+            hidden = rng.random(tables.size) < _HIDDEN_SHARE
+            chosen = rng.permutation(np.flatnonzero(hidden[carts.items[carts.stops - 1]]))[:to_hide]
+            if len(chosen):
+                yield _thinned(tables.without_items(hidden), carts.take(chosen), rng)
+                to_hide -= len(chosen)
 
 
 def some_carts(sessions: Sessions, most: int, rng: np.random.Generator) -> Carts:
@@ -140,7 +142,7 @@ def _folds(counter: Counter, rng: np.random.Generator) -> Iterator[tuple[np.ndar
     """
     sessions, times, most = counter.sessions, counter.times, counter.config.mixer_carts
     order, wanted = rng.permutation(len(sessions)), int(_RANDOM_SHARE * most)
-    if times is not None and (count := int(_NEWEST_SHARE * len(sessions))):
+    if times is not None and (count := int(_newest_share(counter) * len(sessions))):
         newest, order = np.split(order[np.argsort(-times[order], kind="stable")], [count])
         carts = some_carts(sessions.take(newest), most - wanted, rng)
         yield newest, carts
@@ -152,6 +154,20 @@ def _folds(counter: Counter, rng: np.random.Generator) -> Iterator[tuple[np.ndar
         yield fold, carts
         if (done := done + len(carts)) >= min(wanted, most):
             return
+
+
+def _newest_share(counter: Counter) -> float:
+    """With a product list, the newest sessions must reach back far enough to hold some launches.
+
+    Otherwise the mixer never sees a new product sell. So the share is of the whole history, folded
+    or not, and is larger in a short one.
+    """
+    if not counter.likeness:
+        return _NEWEST_SHARE
+    kept = max(len(counter.sessions.items), 1)
+    history = kept + (counter.older.items.sum() if counter.older else 0)
+    of_history = min(_NEWEST_SHARE * history / kept, _MOST_BESIDE_AN_AGGREGATE)
+    return max(of_history, min(_NEWEST_CARTS / kept, _MOST_OF_A_WINDOW))
 
 
 def _thinned(tables: CountTables, carts: Carts, rng: np.random.Generator) -> mixer.Examples:
