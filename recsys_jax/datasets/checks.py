@@ -11,6 +11,7 @@ from recsys_jax.datasets.sessions import MAX_LENGTH, Sessions
 
 FEW_VALIDATION_SESSIONS = 100
 _SESSIONS_LOOKED_AT = 50_000
+# The share is chosen to suit the manual's data sets, so they are no independent test of it.
 _LONG_SESSION, _LONG_SORTED_SHARE = 7, 0.08
 MARKETS_CHECKED, _LARGE_MARKET = 20, 10 * FEW_VALIDATION_SESSIONS
 

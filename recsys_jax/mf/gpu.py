@@ -146,6 +146,7 @@ def _epoch(
     first_table += lane * size
     table += lane * size
     bias_penalties += lane * rows
+    # The kernel copies the table itself, since jax-triton 0.3 and 0.4 share buffers differently.
     for first in range(0, size, RATINGS * PADDED):
         at = first + tl.arange(0, RATINGS * PADDED)
         tl.store(table + at, tl.load(first_table + at, at < size), at < size)
@@ -217,7 +218,10 @@ def _load_state(row, real, ARRAYS: tl.constexpr, COLUMNS: tl.constexpr):
 
 @triton.jit
 def _moved(own, partner, error, rate, penalty, RULE: tl.constexpr):
-    """The updates of `rules.py`, where `second` and `third` are a state's further fields."""
+    """The updates of `rules.py`, where `second` and `third` are a state's further fields.
+
+    They are written a second time because Triton cannot trace JAX. `_trial` compares the two.
+    """
     weight, second, third = own
     direction = error * partner[0] - penalty * weight
     if RULE == "sgd":

@@ -25,7 +25,9 @@ class Counts(NamedTuple):
     """The rows of the folder's two files of counts."""
 
     total: pa.Table
-    overlap: pa.Table  # the part of it that orders which are still kept gave
+    # The part of it that orders which are still kept gave. They must count only once, and their
+    # share cannot be worked out after a part of their stretch is gone.
+    overlap: pa.Table
     threshold_counts: str | None = None  # "customers" or "orders"
 
 

@@ -28,13 +28,16 @@ class FolderState:
     conditions: list[list[Any]] = field(default_factory=list)
     # Each forgotten customer's hash, with the hashes of their other id or e-mail addresses.
     forgotten: dict[str, list[str]] = field(default_factory=dict)
-    folded: str = ""  # a digit for each kept row: `NOT_FOLDED`, and so on
+    # A digit for each kept row: `NOT_FOLDED`, and so on. One date for all rows would need special
+    # cases for late orders, changed policies and older folders.
+    folded: str = ""
     # The day, by the number of each undated kept row.
     first_seen: dict[str, int] = field(default_factory=dict)
     # Hashes, since no date can tell these from new ones.
     expired_undated: list[str] = field(default_factory=list)
     # How many orders have expired, by "day rows market": the order's number of rows tells a late
-    # order from a repeated one more often than its day alone.
+    # order from a repeated one more often than its day alone. No hash of its id is kept, since an
+    # id may be made of the customer and the day.
     totals: dict[str, int] = field(default_factory=dict)
     totals_from: int | None = None  # The totals lack the days before this, if any.
     first_day: int | None = None  # of all orders ever seen, if that is known

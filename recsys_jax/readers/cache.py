@@ -27,7 +27,10 @@ def is_cached(entry: Entry) -> bool:
 
 
 def fetch(entry: Entry) -> Path:
-    """The folder with the set's files. What a user put there is used as it is."""
+    """The folder with the set's files.
+
+    What a user put there is not checked, which is the way out when a publisher changes its file.
+    """
     folder = cache_folder() / entry.name
     if is_cached(entry):
         return folder

@@ -79,7 +79,8 @@ PAYMENT = f".*(transaction|txn){_ID}?"
 ORDER = f"(sales)?(order|invoice|receipt){_ID}|(bestell|auftrags|rechnungs)(nr|nummer)"
 BARE_ID = f"(increment|entity|document|sale|ord(er|re)|bestel|faktura)?({_ID}|nummer)|name"
 CLOCK = f"{_EVENT}?(time|timeofday|clock|hour)|(uhr)?zeit"
-# Columns within which order numbers often start again.
+# Columns within which order numbers often start again. Only the header can tell, since their values
+# look just like those of a category or a type of event.
 PLACE = (
     "(web|retail|sales|pos|cash)?(store|shop|branch|outlet|location|site|till|register|terminal|pos"
     "|checkout|lane|kiosk|restaurant|dealer|tenant|company|filiale?|kass[ae]|magasin|caisse|tienda"

@@ -45,6 +45,7 @@ def orders_of(date: Date) -> set[str]:
 def choose(dates: Sequence[Date], travel: Callable[[str], float]) -> list[str]:
     """The values of --date_order that are left: one, or day first and month first.
 
+    Compactness never decides between those two, since monthly data looks compact when misread.
     `travel` adds up the days between each row and the next, under such a value.
     """
     kinds: dict[tuple[bool, str], set[str]] = {}  # the orders that each way of writing may have

@@ -1,6 +1,6 @@
 """Rows to events: arrays of each one's session, market, time and customer, grouped by session.
 
-`read_events` drops nothing. `drop_unwanted` is the next step.
+`read_events` drops nothing, since `minimize` keeps refunds. `drop_unwanted` is the next step.
 """
 
 import dataclasses

@@ -68,6 +68,7 @@ def _write(data: SessionData | RatingData, stream: IO[bytes]) -> None:
 
 
 def _events(data: SessionData) -> pa.Table:
+    """Customers and times are left out, since they could identify a person."""
     session = data.sessions.session_of_events()
     ids = data.session_ids
     return pa.table(

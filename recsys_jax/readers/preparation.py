@@ -45,6 +45,7 @@ def prepare(events: Events, tables: Tables, whole: bool) -> SessionData:
     ends = np.maximum.reduceat(arrays["time"], starts) if events.dated else None
     items, times = in_order(events, starts, tables)
     if options.shuffle_within_sessions:
+        # The shuffle is part of the data, whose fingerprint must not depend on --seed.
         items = items[order_within(starts, generator("within sessions").random(len(items)))]
         account.order = "shuffled within sessions"
     lone_items, every_time = items[starts[~long_enough]], times
@@ -132,6 +133,7 @@ def in_order(
     if len(readings) == 1:
         return ordered[0], np.minimum.reduceat(readings[0], starts) if events.dated else None
     doubt = f"the dates in {account.columns['time']!r} can be read day first or month first"
+    # Most exports have one date for each order, so both readings give the same sessions.
     if not np.array_equal(*ordered):
         raise InputError(
             f"In {label}, {doubt}, and the order of the events depends on it. {DATE_ORDER_CURE}"
@@ -144,7 +146,10 @@ def in_order(
 
 
 def check_ids(events: Events, tables: Tables) -> None:
-    """Stops, or warns if the user named the column, where an id stands for several sessions."""
+    """Stops, or warns if the user named the column, where an id stands for several sessions.
+
+    The first rows would not do: a second store, whose receipts start again, may begin anywhere.
+    """
     arrays, headers, layout = events.arrays, events.headers, tables.layout
     if "session" not in headers or layout.published or not len(arrays["session"]):
         return

@@ -1,5 +1,7 @@
 """The kernels that run on any device, and that a TPU uses. They score padding, and never branch.
 
+On an accelerator, a branch costs more in launches and waits than the padding does in arithmetic.
+
 A step's sessions lie end to end on P flat positions. Shapes: B sessions, R rows of at most T
 positions, V items, F features, E input width, H state width.
 """

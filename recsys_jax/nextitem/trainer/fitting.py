@@ -1,7 +1,9 @@
 """The host's part of training. Between blocks of steps it judges, stops and checkpoints the fits.
 
 A slot holds one fit's state on a device. The `cpu` engine has one slot, and a study runs several
-such trainers in threads. The `portable` engine trains several slots at once, under `vmap`.
+such trainers in threads, since a step is too small to gain much from a second core. The `portable`
+engine trains several slots at once, under `vmap`, since one network's recurrence is a long chain of
+small operations that cannot fill an accelerator.
 """
 
 import functools

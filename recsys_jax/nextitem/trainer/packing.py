@@ -2,6 +2,7 @@
 
 A step's sessions lie end to end on flat positions, each with its target. A recurrent network
 reads them in a few `SessionRows`. Any other reads each by itself, padded to the length of a bucket.
+Most sessions are short, so padding them all to the longest would multiply the work.
 
 Shapes: K steps in a block, B sessions a step, P positions, R rows.
 """
@@ -171,7 +172,10 @@ def _most_of(draws: int, share: float) -> int:
 
 
 class StepLayout(NamedTuple):
-    """The shape of a step. It has room for nearly every one, and never for the worst possible."""
+    """The shape of a step. It has room for nearly every one.
+
+    Room for the worst possible step would be nearly all padding.
+    """
 
     positions: int  # A multiple of 64.
     groups: SessionRows | Buckets

@@ -48,6 +48,7 @@ def run_block(
         summed = loss.astype(jnp.float32) * len(packed.lengths)
         return state, jax.lax.dynamic_update_index_in_dim(carry[1], summed, index, 0, **_FROM_ZERO)
 
+    # With a run-time length, blocks of all lengths share one program and take no empty steps.
     return jax.lax.fori_loop(0, block.steps, one, (state, jnp.zeros(len(block.depths), "float32")))
 
 

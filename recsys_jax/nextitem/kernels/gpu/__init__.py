@@ -1,4 +1,7 @@
-"""Triton kernels for a GPU. Each is tried once against its plain form, which else runs instead."""
+"""Triton kernels for a GPU. Each is tried once against its plain form, which else runs instead.
+
+Only widths are compiled in, and no lengths, so that the small trial runs the kernel of the study.
+"""
 
 import functools
 from collections.abc import Callable

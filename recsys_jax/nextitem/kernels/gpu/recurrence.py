@@ -4,6 +4,9 @@
 Shapes: P positions, B sessions, H units. The products with the inputs, and the gradient of the
 state's weights, are left to XLA, which takes each for all positions at once. The products with
 the state are in float32 at every precision.
+
+Triton cannot trace JAX, so the cells are written a second time here. If an edit makes the two
+differ, the trial fails and the plain form runs.
 """
 
 import functools

@@ -156,7 +156,7 @@ def _item_gradients(
     F: tl.constexpr, PADDED: tl.constexpr, TILE: tl.constexpr, STRIDE: tl.constexpr,
     PRODUCT: tl.constexpr,
 ):  # fmt: skip
-    """For a tile of items, which it scores again at every position."""
+    """For a tile of items, which it scores again at every position, so no addition is atomic."""
     model, item = tl.program_id(0).to(tl.int64), tl.program_id(1) * TILE + tl.arange(0, TILE)
     count = tl.minimum(tl.load(real + model), positions)
     rows = _rows(table + model * items * F, item, items, F, PADDED)
