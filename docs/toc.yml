@@ -8,23 +8,20 @@ subtrees:
   - caption: Guides
     entries:
       - file: docs/data
-      - file: docs/sufficiency
       - file: docs/retention
-      - file: docs/saturation
-      - file: docs/models
+      - file: docs/sufficiency
       - file: docs/products
-      - file: docs/personal
-      - file: docs/evaluate
       - file: docs/markets
+      - file: docs/models
       - file: docs/factorization
-      - file: docs/core
       - file: docs/api
+      - file: docs/reproduce
+      - file: docs/performance
   - caption: Results
     entries:
-      - file: docs/reproduce
+      - file: docs/results
       - file: docs/paper_a
       - file: docs/paper_b
-      - file: docs/performance
   - caption: Reference
     entries:
       - file: docs/reference
@@ -33,5 +30,4 @@ subtrees:
       - file: docs/formats
       - file: data/README
       - file: BUILD_NOTES
-      - file: docs/internals
       - file: CHANGELOG

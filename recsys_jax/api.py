@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,7 +15,6 @@ from recsys_jax.errors import InputError, listed
 from recsys_jax.guard import Guard
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.options import Options, as_flags, changed_in, given_in, settings_of
-from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.output import check_result, write_result
 from recsys_jax.report.result import Result, plain
@@ -24,7 +22,7 @@ from recsys_jax.runs import folder as run_folder
 from recsys_jax.runs.cluster import Cluster
 from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import digest
-from recsys_jax.studies.study import Inputs, Study
+from recsys_jax.studies.study import Inputs, Study, flags_to_read
 
 _Options = TypeVar("_Options", bound=Options)
 _OTHER_INPUTS = ("test_data", "opt_out", "products")  # Settings that name a file to read.
@@ -180,13 +178,15 @@ def _record(
     engine: Engine | None,
 ) -> dict[str, Any]:
     """What run.json says of a run. It is passed on with the report, so it hides --keep's values."""
-    reading = _without_values(reading)
+    flags = flags_to_read(sources, reading)
+    data = {"data": flags.pop("data")} if sources else {}
+    words = as_flags(data | changed_in(inputs.config) | flags)
     return {
         "study": study.name,
         "config": settings_of(inputs.config),
-        "reading": settings_of(reading),
+        "reading": settings_of(reading) | flags,
         "data_fingerprint": inputs.fingerprint,
-        "command": _command(study, inputs.config, sources, reading),
+        "command": shlex.join(["recsys-jax", study.name, *words]),
         "engine": engine and engine._asdict(),
         # To ask JAX for its devices is to take them.
         "devices": devices.describe_devices() if study.trains else [devices.describe_host()],
@@ -205,15 +205,3 @@ def _run(study: Study, inputs: Inputs, run: Run) -> Result:
     summary = {"format_version": run_folder.FORMAT_VERSION, **result.summary}
     summary |= {"answer": result.presentation.answer, "warnings": run.warnings}
     return dataclasses.replace(result, summary=plain(summary))
-
-
-def _command(study: Study, config: Options, sources: Sequence[Any], reading: ReadOptions) -> str:
-    """The command line that gives the same result."""
-    paths = [str(s) if isinstance(s, str | os.PathLike) else "YOUR_FILE" for s in sources]
-    words = ["recsys-jax", study.name, *(f"--data={path}" for path in paths)]
-    return shlex.join([*words, *as_flags(changed_in(config)), *as_flags(changed_in(reading))])
-
-
-def _without_values(reading: ReadOptions) -> ReadOptions:
-    keep = (str(Condition.parse(text).without_values()) for text in reading.keep)
-    return dataclasses.replace(reading, keep=tuple(keep))

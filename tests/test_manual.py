@@ -1,10 +1,13 @@
 """The manual's examples, run on the example files, and its links. The tutorials have their own."""
 
+import os
 import re
 import runpy
 import shlex
 import shutil
 import string
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -95,3 +98,21 @@ def test_the_study_in_the_build_notes_runs_and_resumes(cli, monkeypatch):
     status, out, _ = cli("lengths", "--data=data/orders.csv", "--longer_than=2")
     assert (status, "largest share of long sessions" in out) == (0, True)
     assert "already done" in cli("lengths", "--data=data/orders.csv", "--longer_than=2")[2]
+
+
+@pytest.mark.slow
+def test_the_script_for_results_runs_a_sections_commands_and_reports_a_failure(tmp_path):
+    shutil.copytree(ROOT / "experiments", "experiments")
+    Path("docs").mkdir()
+    pages = {
+        "results": "# Two words\n\n```sh\nA=$DATA/a\necho one \\\n$A\n```\n",
+        "paper_a": "## Broken\n\n```sh\nfalse\necho after\n```\n",
+        "paper_b": "# No commands\n",
+    }
+    for name, text in pages.items():
+        Path(f"docs/{name}.md").write_text(text)
+    script, data = [sys.executable, "experiments/results.py"], os.environ | {"DATA": "data"}
+    assert subprocess.run([*script, "--only=two-words"], env=data).returncode == 0
+    assert f"one {tmp_path}/data/a\nDone in" in Path("runs/results/two-words.txt").read_text()
+    assert subprocess.run(script, env=data).returncode == 1
+    assert re.search("Failed in.*after\nDone", Path("runs/results/broken.txt").read_text(), re.S)

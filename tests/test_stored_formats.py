@@ -26,6 +26,26 @@ def test_a_folder_from_minimize_is_read_and_carried_on(tmp_path):
     assert (tmp_path / "next/kept.csv").read_bytes() == (folder / "kept.csv").read_bytes()
 
 
+def test_a_folder_from_minimize_still_knows_its_policy_and_the_forgotten(tmp_path):
+    folder = shutil.copytree(STORED / "v3" / "minimized", tmp_path / "kept")
+    before = json.loads((folder / "receipt.json").read_text())
+    (export := tmp_path / "next.csv").write_text(
+        "order_id,order_date,customer_id,sku,product_name\n"
+        "B1,2023-01-13 09:00:00,C0014,P001,Product 1\nB2,2023-01-13 10:00:00,C0001,P001,Product 1\n"
+    )
+    receipt = rj.minimize(rj.MinimizeConfig(), export, out=folder).summary
+    assert (before["cut_off"], receipt["cut_off"]) == ("2023-01-10", "2023-01-11")
+    assert receipt["aggregate"]["pairs"] >= before["aggregate"]["pairs"] > 0
+    assert re.findall(r"^B\d", (folder / "kept.csv").read_text(), re.M) == ["B2"]
+
+
+def test_a_finished_run_is_drawn_again_without_its_cells(cli, tmp_path):
+    folder = shutil.copytree(STORED / "v3" / "finished", tmp_path / "run")
+    assert cli("report", f"--out={folder}")[0] == 0
+    assert (folder / "figure4_saturation.pdf").exists()
+    assert "markov_last" in (folder / "report.html").read_text()
+
+
 @pytest.mark.parametrize(
     "answer", sorted(STORED.glob("*/*/answer.json")), ids=lambda p: p.parent.name
 )

@@ -1,5 +1,7 @@
 """Reads a product list: finds its ids, its columns of words, and any launch date."""
 
+import functools
+import html
 import os
 import re
 import sys
@@ -44,9 +46,11 @@ _GROUP = (
 _NAME = (*columns.NAMES[:1], "name|title|titel|nom|nombre|namn|naam", *columns.NAMES[1:])
 # A number with any currency or unit, a date, an address on the web, or a yes or no.
 _NO_WORDS = (
-    r"(?i)^((\pL{3} |[^\pL\pN]*|R\$|kr\.? ?)[\d.,' ]*\d[^\pL\pN]*\pL{0,3}\.?"
+    r"(?i)^((\pL{3} |[^\pL\pN]*|R\$|kr\.? ?)[\pN.,'\pZ]*\pN[^\pL\pN]*\pL{0,3}\.?"
     r"|\d+[-/.]\d+[-/.]\d+([ T].*)?|(https?://|www\.).*|true|false|yes|no)$"
 )
+_ENTITY = r"&#?\w+;"
+_SUM_ROW = r"(?i)^((grand |sub)?totals?|sum|summe|summa|gesamt):?$"
 
 
 def read_products(source: Any, options: ReadOptions, sold: Vocabulary) -> pa.Table:
@@ -81,7 +85,9 @@ def read_products(source: Any, options: ReadOptions, sold: Vocabulary) -> pa.Tab
         )
     if dates and (days := _days(headers[dates[0]], cells[dates[0]], options, label)) is not None:
         found[LAUNCH] = days
-    return _once_each(pa.table(found))
+    is_sum = flags(pc.match_substring_regex(ids, _SUM_ROW))
+    is_sum[is_sum] = sold.encode(ids.filter(is_sum).to_pylist()) == UNKNOWN
+    return _once_each(pa.table(found).filter(~is_sum))
 
 
 def is_declined(source: Any) -> bool:
@@ -177,9 +183,13 @@ def _words(header: str, cells: pa.Array, is_name: bool) -> pa.Array | None:
         return None
     if re.fullmatch(_GROUP, key := columns.key(header)):
         return pc.replace_substring_regex(cells, r"^(\d+)$", rf"{key}\1")
-    if not is_name and flags(pc.match_substring_regex(some, _NO_WORDS)).mean() > 0.8:
+    if not is_name and flags(pc.match_substring_regex(some, _NO_WORDS)).mean() > 0.5:
         return None
-    return pc.replace_substring_regex(cells, r"</?[a-zA-Z][^<>]*>", " ")  # A web shop's markup.
+    cells = pc.replace_substring_regex(cells, r"</?[a-zA-Z][^<>]*>", " ")  # A web shop's markup.
+    if pc.any(pc.match_substring_regex(cells, _ENTITY)).as_py():
+        plain = functools.partial(re.compile(_ENTITY).sub, lambda match: html.unescape(match[0]))
+        cells = pa.array([text and plain(text) for text in cells.to_pylist()], pa.string())
+    return pc.utf8_trim_whitespace(cells)
 
 
 def _days(header: str, cells: pa.Array, options: ReadOptions, label: str) -> pa.Array | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recsys_jax.nextitem.metrics import GAINS
-from recsys_jax.studies.fits import Ranks
+from recsys_jax.studies.held_out import Ranks
 
 CONFIDENCE = 0.95
 

@@ -14,7 +14,8 @@ from recsys_jax.report.result import Series, Table
 from recsys_jax.report.wording import percent
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies import intervals, session_inputs
-from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner, Ranks
+from recsys_jax.studies.fits import FitTask, Learner
+from recsys_jax.studies.held_out import FitResult, HeldOut, Ranks
 from recsys_jax.studies.intervals import Estimate
 from recsys_jax.studies.session_inputs import EvaluationConfig, short_catalogue_warnings
 

@@ -23,7 +23,8 @@ from recsys_jax.readers import product_list
 from recsys_jax.readers.loading import load_sessions
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.runs.runner import Run
-from recsys_jax.studies.fits import NO_LOSS, OFFERED_TO_METRICS, Learner
+from recsys_jax.studies.fits import NO_LOSS, Learner
+from recsys_jax.studies.held_out import OFFERED_TO_METRICS
 from recsys_jax.studies.product_lists import with_list
 
 DEFAULT_SIMULATED_MARKET = "sweden"

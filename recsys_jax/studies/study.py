@@ -1,6 +1,7 @@
 """The shape of every study. BUILD_NOTES.md shows a whole one."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -8,7 +9,8 @@ from typing import Any, Generic, TypeVar
 import pyarrow as pa
 
 from recsys_jax.guard import Guard
-from recsys_jax.options import Options
+from recsys_jax.options import Options, changed_in
+from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.report.result import Presentation, Result
 from recsys_jax.runs.cell import Cell
@@ -94,3 +96,11 @@ class Study(Generic[Config, Data]):
         return Result(
             analysis.results, summary, shown, analysis.model, None, history, analysis.ranks
         )
+
+
+def flags_to_read(sources: Sequence[Any], reading: ReadOptions) -> dict[str, Any]:
+    """For a command that reads the same data. It is passed on, so it hides --keep's values."""
+    paths = (os.fspath(s) if isinstance(s, str | os.PathLike) else "YOUR_FILE" for s in sources)
+    keep = tuple(str(Condition.parse(text).without_values()) for text in reading.keep)
+    shown = changed_in(dataclasses.replace(reading, keep=keep))
+    return ({"data": tuple(paths)} if sources else {}) | shown

@@ -11,7 +11,8 @@ from recsys_jax.errors import InputError, listed
 from recsys_jax.nextitem.protocol import Model
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies import session_inputs
-from recsys_jax.studies.fits import FitResult, FitTask, fit_many
+from recsys_jax.studies.fits import FitTask, fit_many
+from recsys_jax.studies.held_out import FitResult
 from recsys_jax.studies.markets import inputs
 
 OWN = "own"

@@ -22,7 +22,8 @@ from recsys_jax.runs.runner import Run
 from recsys_jax.seeds import generator
 from recsys_jax.serving.next_item_model import STORED, NextItemModel
 from recsys_jax.studies import aggregates, session_inputs
-from recsys_jax.studies.fits import FitResult, FitTask, Learner, fit_many
+from recsys_jax.studies.fits import FitTask, Learner, fit_many
+from recsys_jax.studies.held_out import FitResult
 from recsys_jax.studies.markets import borrowing, inputs
 from recsys_jax.studies.scoring import trained_on
 from recsys_jax.studies.study import Analysis, Inputs, Study

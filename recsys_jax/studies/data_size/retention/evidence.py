@@ -33,7 +33,7 @@ from recsys_jax.studies.data_size.retention.replay import (
     RetentionConfig,
     Trial,
 )
-from recsys_jax.studies.fits import FitResult, Ranks
+from recsys_jax.studies.held_out import FitResult, Ranks
 from recsys_jax.studies.study import Analysis
 
 _LEAST_REMOVED = 0.01  # Of the earlier orders. A window that removes fewer is not put to a test.

@@ -17,7 +17,7 @@ from recsys_jax.errors import InputError
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
 from recsys_jax.nextitem.splits import require_customers
-from recsys_jax.options import changed_in, option
+from recsys_jax.options import option
 from recsys_jax.readers.conditions import Condition
 from recsys_jax.readers.id_lists import CustomerList, among
 from recsys_jax.readers.kept_folder import is_one
@@ -33,8 +33,9 @@ from recsys_jax.studies.data_size.retention.history import (
     OrderHistory,
     Period,
 )
-from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner, fit_many
-from recsys_jax.studies.study import Inputs
+from recsys_jax.studies.fits import FitTask, Learner, fit_many
+from recsys_jax.studies.held_out import FitResult, HeldOut
+from recsys_jax.studies.study import Inputs, flags_to_read
 
 TWIN = "all, with another seed"  # It shows the luck of fitting, and has no row in the results.
 UNLISTED = "without the product list"  # It shows what the list was worth, and has no row either.
@@ -173,9 +174,9 @@ def _minimize_flags(
 ) -> dict[str, Any]:
     """A condition on dates chose the orders to test, and would only make `minimize` lose some."""
     given = sources and isinstance(sources[0], str | os.PathLike) and not is_one(sources[0])
-    keep = [c.without_values() for c in map(Condition.parse, reading.keep) if not c.needs_dates]
-    flags = {"data": sources[0] if given else "YOUR_EXPORT", "out": "kept", **changed_in(reading)}
-    flags |= {"keep": tuple(map(str, keep)), "max_length": None}
+    keep = tuple(text for text in reading.keep if not Condition.parse(text).needs_dates)
+    read = flags_to_read(sources if given else [], dataclasses.replace(reading, keep=keep))
+    flags = {"data": "YOUR_EXPORT", "out": "kept"} | read | {"max_length": None}
     flags |= {"market": config.market, "forget": config.opt_out}
     if config.products is not None:
         flags["products"] = config.products if isinstance(config.products, str) else "YOUR_LIST"
@@ -281,6 +282,7 @@ def _tasks(
     """
     market, data = history.market, history.data
     models = [one for one in config.models if one != COUNTS or PERSONAL not in config.models]
+    # A lighter mixer would be quicker, but would hurt all history most, and understate the loss.
     learners = session_inputs.learners_of(config, models, len(data.vocabulary))
     folds = AGGREGATE in replay.policies and any(
         learner.model.learns_from_aggregate for learner in learners

@@ -11,7 +11,8 @@ from recsys_jax.datasets.session_data import ALL_MARKETS
 from recsys_jax.errors import listed
 from recsys_jax.runs.runner import Run
 from recsys_jax.studies import session_inputs
-from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner
+from recsys_jax.studies.fits import FitTask, Learner
+from recsys_jax.studies.held_out import FitResult, HeldOut
 from recsys_jax.studies.markets.borrowing import BORROWING, OWN, SOURCE_ONLY, Loan, fit_loans
 from recsys_jax.studies.markets.transfer.choice import (
     DISSIMILAR_BELOW,

@@ -1,7 +1,6 @@
 """The settings, and their check against the data."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,8 +13,7 @@ from recsys_jax.nextitem import splits
 from recsys_jax.nextitem.metrics import METRICS
 from recsys_jax.nextitem.models import MODELS
 from recsys_jax.nextitem.protocol import Model
-from recsys_jax.options import changed_in, option
-from recsys_jax.readers.conditions import Condition
+from recsys_jax.options import option
 from recsys_jax.readers.read_options import ReadOptions
 from recsys_jax.studies import session_inputs
 from recsys_jax.studies.markets import borrowing, inputs
@@ -28,7 +26,7 @@ from recsys_jax.studies.markets.borrowing import (
     can_fine_tune,
 )
 from recsys_jax.studies.session_inputs import EvaluationConfig
-from recsys_jax.studies.study import Inputs
+from recsys_jax.studies.study import Inputs, flags_to_read
 
 LEAST_VALIDATION_SESSIONS = 20
 COLUMNS = (
@@ -130,7 +128,7 @@ def prepare(
     if config.centroid:
         session_inputs.require_memory(config, [inputs.CENTROID_MODEL], data)
     label = f"{session_inputs.label(data)} {config.target[0]}"
-    found = Markets(data, small, _reading_flags(sources, reading))
+    found = Markets(data, small, flags_to_read(sources, reading))
     return Inputs(config, found, data.fingerprint(), label)
 
 
@@ -158,11 +156,3 @@ def _with_defaults(config: TransferConfig, known: Sequence[str], simulated: bool
 def _too_small(config: TransferConfig, data: SessionData, target: str) -> bool:
     held_out = splits.share_of(len(data.sessions_in(target)), config.validation_share)
     return held_out < LEAST_VALIDATION_SESSIONS
-
-
-def _reading_flags(sources: Sequence[Any], reading: ReadOptions) -> dict[str, Any]:
-    paths = [one if isinstance(one, str | os.PathLike) else "YOUR_FILE" for one in sources]
-    keep = tuple(str(Condition.parse(text).without_values()) for text in reading.keep)
-    return dict(zip(["data"], paths, strict=False)) | changed_in(
-        dataclasses.replace(reading, keep=keep)
-    )

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from recsys_jax.studies import intervals, session_inputs
 from recsys_jax.studies.claims.paper_a import ROLES
-from recsys_jax.studies.fits import FitResult, Ranks
+from recsys_jax.studies.held_out import FitResult, Ranks
 from recsys_jax.studies.markets.borrowing import BORROWING, OWN, SOURCE_ONLY
 from recsys_jax.studies.markets.measures import CENTROID
 from recsys_jax.studies.markets.transfer import advice

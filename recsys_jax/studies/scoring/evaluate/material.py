@@ -24,7 +24,7 @@ from recsys_jax.seeds import digest
 from recsys_jax.serving import next_item_model
 from recsys_jax.serving.saved_model import SavedModel
 from recsys_jax.studies import aggregates, session_inputs
-from recsys_jax.studies.fits import HeldOut
+from recsys_jax.studies.held_out import HeldOut
 from recsys_jax.studies.scoring import trained_on
 from recsys_jax.studies.scoring.evaluate.config import USUAL_MODELS, EvaluateConfig, check_grid
 from recsys_jax.studies.study import Inputs
@@ -140,7 +140,7 @@ def prepare(
     else:
         test = test or _test_sessions(config, sources[0], reading, "--data")
         test = test.only(session_inputs.chosen_markets(config.market, test))
-        divisions = [_on_file(config, None, test, market, 0, reading) for market in test.markets]
+        divisions = [_on_file(config, None, test, market, reading) for market in test.markets]
     if saved:
         divisions = [_unseen_by(saved, division) for division in divisions]
     config = dataclasses.replace(config, market=tuple(dict.fromkeys(e.market for e in divisions)))
@@ -241,9 +241,10 @@ def _divisions(
     for market in data.markets:
         own = aggregates.with_aggregate(sources, data.only([market]), config.models)
         session_inputs.require_memory(config, config.models, own, config.losses)
+        on_file = test and _on_file(config, own, test, market, reading)
         for repeat in range(config.repeats):
-            if test:
-                yield _on_file(config, own, test, market, repeat, reading)
+            if on_file:
+                yield dataclasses.replace(on_file, repeat=repeat)
             else:
                 yield _of_split(config, own, config.split or splits.RANDOM, repeat, reading)
 
@@ -253,7 +254,6 @@ def _on_file(
     data: SessionData | None,
     test: SessionData,
     market: str,
-    repeat: int,
     reading: ReadOptions,
 ) -> Division:
     """If either file names no markets, all test sessions are asked."""
@@ -282,9 +282,7 @@ def _on_file(
             )
             data = data.take(np.flatnonzero(~copied))
     drawn = splits.Split(np.arange(len(data.sessions) if data else 0), asked)
-    return Division(
-        market, repeat, data, drawn, _held_out(config, test, drawn, reading), (*left_out,)
-    )
+    return Division(market, 0, data, drawn, _held_out(config, test, drawn, reading), (*left_out,))
 
 
 def _require_known(items: Vocabulary, owner: str, test: SessionData, asked: np.ndarray) -> None:

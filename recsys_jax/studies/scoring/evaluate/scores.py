@@ -18,7 +18,8 @@ from recsys_jax.runs.runner import Run
 from recsys_jax.serving import next_item_model
 from recsys_jax.serving.saved_model import SavedModel
 from recsys_jax.studies import fits, intervals, session_inputs
-from recsys_jax.studies.fits import FitResult, FitTask, HeldOut, Learner
+from recsys_jax.studies.fits import FitTask, Learner
+from recsys_jax.studies.held_out import FitResult, HeldOut
 from recsys_jax.studies.intervals import Estimate, Terms
 from recsys_jax.studies.scoring.evaluate.config import EvaluateConfig, combinations, with_settings
 from recsys_jax.studies.scoring.evaluate.material import (
