@@ -1,5 +1,14 @@
 """What a step rule and a schedule are, and the two schedules. A method is one of each.
 
+A large rate learns quickly, but fills the factors of much-rated items with noise. So `auto` starts
+with one and lowers it as the training error stops falling, while `rules.DAMPED` damps it for the
+users and items that have many ratings. It makes no trial runs, and sees no held-out rating.
+
+It is a heuristic. Its constants were set with Paper B's settings on ml-100k, ml-1m, Epinions,
+InstEval and about 35 simulated sets. It saves nothing where the fixed rate's first epoch is its
+best, as on very sparse data, and can take more epochs on dense data. Its steps are long, so its
+RMSE at the stop can be well above its best.
+
 Nothing here needs JAX, so a study's settings can name these types.
 """
 

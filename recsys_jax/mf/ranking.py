@@ -4,6 +4,10 @@ A predicted rating says nothing of the first half of that question, so these fac
 matrix of who rated what. Its largest singular vectors are found in a few views, which damp busy
 users and popular items more or less. A score mixes bands of those vectors with popularity, and
 the mix is a least-squares fit to held-out ratings. So nothing is searched.
+
+The mix varies with a user's number of ratings. To judge it, each user is scored under the mix that
+other users gave. Unless it then clearly beats the most rated items, those are recommended. The
+views' constants were chosen on training ratings of ml-100k, ml-1m and MovieTweetings.
 """
 
 import functools

@@ -160,7 +160,11 @@ class FitResult:
         return self._measured[k]
 
     def own_metrics(self, k: int, chosen: np.ndarray | slice = slice(None)) -> dict[str, float]:
-        """Over the chosen predictions."""
+        """Over the chosen predictions.
+
+        A list settles ties, where `accuracy` counts them against the target. So a user's own hit
+        rate can be slightly higher.
+        """
         assert self.test
         found = {}
         for name, metric in (self.test.own_metrics or {}).items():

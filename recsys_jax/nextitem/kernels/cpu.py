@@ -21,7 +21,8 @@ recur_in_rows = functools.partial(plain.recur_in_rows, unroll=1)
 def dropout_from_bytes(call: Callable, arguments: tuple, keywords: dict, context: Any) -> Any:
     """Intercepts `nn.Dropout`, to draw a byte for each unit where it would draw four.
 
-    A rate that is no multiple of 1/256 takes the plain form, so the distribution is the same.
+    A rate that is no multiple of 1/256 takes the plain form, so the distribution is the same. The
+    masks are not, so a seed gives other figures here than with the plain kernels.
     """
     layer = context.module
     if (

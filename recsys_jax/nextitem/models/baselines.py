@@ -94,7 +94,8 @@ class CountScorer:
 class MostBought:
     """The items in most of the customer's orders, and then the best sellers.
 
-    Of equals the one that was bought first leads.
+    Of equals the one that was bought first leads. Ties are common, and on Ta-Feng this baseline is
+    stronger with the better seller first.
     """
 
     popularity: np.ndarray

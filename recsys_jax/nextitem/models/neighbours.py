@@ -4,6 +4,12 @@ Both weigh a cart's items, find the training sessions most like it, and let thos
 items. In V-SKNN a vote counts for less the longer ago the cart took the shared item, as by default
 in its authors' session-rec. STAN prefers newer sessions, and items near the shared one.
 
+V-SKNN lacks session-rec's optional weights, such as an item's rarity. STAN counts age as a share of
+the time that training covers, where its paper counts days, so that one default suits any data.
+V-SKNN's weights were checked against github.com/rn5l/session-rec, and neither model against its
+paper's own text. Both papers tune for each data set. The defaults here were chosen among a few, on
+slices of the training files of Diginetica and Yoochoose 1/64.
+
 Shapes: C carts, S training sessions (oldest first), V items, N neighbours of all carts together.
 """
 

@@ -1,7 +1,15 @@
 """SASRec: Kang and McAuley, Self-Attentive Sequential Recommendation (2018).
 
-It follows the authors' code, except in the inputs of keys, values and residuals. Those are as in
-the paper's section III. docs/models.md has the comparison.
+It follows the authors' code, github.com/kang205/SASRec, except in these points:
+
+- Keys and values read the normalised input, and a residual adds the raw one, as in the paper's
+  section III. Their code does the reverse, which scored about the same.
+- It has the losses, width, optimiser and dropout rate of `gru`, so that only the network differs.
+  They use a binary loss with one negative.
+- Positions count from a cart's first item, and theirs from its last.
+- Its first weights are normal, where theirs are Xavier's, and its norms have a larger epsilon.
+
+The form was chosen on held-out sessions of e-shop and yoochoose 21k.
 """
 
 import functools

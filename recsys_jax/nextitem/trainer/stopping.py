@@ -9,7 +9,8 @@ from recsys_jax.seeds import generator
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 5_000
 PATIENCE_EPOCHS, PATIENCE_STEPS = 3, 150
-# Smaller improvements are kept, but prolong training only once they add up to these.
+# Smaller improvements are kept, but prolong training only once they add up to these. They were
+# set on Online Retail UK, where stricter ones took three times as long for the same accuracy.
 _LEAST_FALL, _LEAST_RISE = 0.02, 1.01  # Of the loss, in nats; and of the gain, as a factor.
 _STILL_FALLING = 0.001  # Of the training loss, over the last epoch.
 

@@ -76,6 +76,8 @@ def centroid(embedding: np.ndarray) -> Measure:
 
     A session's vector is its 64 embeddings end to end, with zeros after its last item. So it is
     enough to count the items at each position, and to embed the counts.
+
+    It tells real markets apart poorly. On Online Retail it largely follows the sessions' lengths.
     """
 
     def read(sessions: Sessions) -> tuple[Matrix, Compare]:

@@ -1,6 +1,7 @@
 """How alike products are described: the cosine of their words, and of their runs of letters.
 
 No table of pairs is made. A cart finds its lookalikes through the products that each term lists.
+The settings for text were tried on Online Retail UK, in weeks before those that `retention` tests.
 
 Shapes: C carts, M candidates a cart, V items, T terms. Words are the first half of the terms.
 """

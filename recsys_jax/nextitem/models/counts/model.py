@@ -5,6 +5,11 @@ popularity, so the result is a distribution over the whole catalogue.
 
 The mixer learns from training carts, each described by counts that leave its session out. Counts
 that held a cart's own session would name its target, and the mixer would trust them too far.
+
+The features and the defaults of `CountsConfig` were chosen on slices of the training files of
+Diginetica and Yoochoose 1/64, on Amazon-M2 FR, on the smaller countries of Online Retail and
+e-shop, and on training sessions of Online Retail UK. That the mixer also learns from random
+sessions was decided on the validation sessions of Online Retail UK, so those are no blind test.
 """
 
 import dataclasses

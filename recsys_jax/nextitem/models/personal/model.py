@@ -4,6 +4,14 @@ A part-filled cart starts from the probabilities of `counts`, which a second mix
 customer's past. A stranger gets them as they are. A third mixer serves an empty cart. Those two
 learn from the newest orders, each described only by what had ended before it.
 
+`evidence` has what they weigh: the customer's own purchases, and the habits of all customers. The
+aggregate and the product list reach it only through `counts`, so neither chooses the candidates of
+an empty cart. There a score is the share of the next order that an item is expected to be.
+
+Under a random split, training holds later orders than a test order. They are never part of its
+past, but they are in the counts and habits. The features and settings were chosen on Ta-Feng's
+training file.
+
 Shapes: C carts, M candidates a cart.
 """
 

@@ -96,7 +96,10 @@ class OrderHistory:
         return np.sort(drawn[: self.most_predictions])
 
     def aggregate_on(self, day: int, days: int, fold_days: int, min_customers: int) -> Aggregate:
-        """What a model would have got from the folder of `minimize`, however often that had run."""
+        """What a model would have got from the folder of `minimize`, however often that had run.
+
+        It folds only the orders that training reads, so that it has no advantage over `all`.
+        """
         ids, earlier = self.data.vocabulary.ids, self.kept(day, None)
         orders = Orders(self.data.sessions, self.buyers, self.last_days).take(earlier)
         orders = orders.shuffled(sorted_by_id(orders.sessions, ids), ids)

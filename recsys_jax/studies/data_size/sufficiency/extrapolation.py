@@ -1,5 +1,14 @@
 """A curve beyond its measured sizes: an average of families, with draws for its intervals.
 
+A family's weight comes from how well it predicts the largest sizes from those below them, and the
+estimate is the weighted mean. A draw follows one family, chosen by weight, and strays from it
+beyond the measured sizes: more with distance, and if the curve is steep, noisy or ill predicted.
+
+The constants here, in `noise` and in `verdicts` were set on made-up curves, four simulated markets,
+Amazon-M2 UK, DE and JP, yoochoose 116k, and the smaller countries of e-shop and Online Retail. The
+back-test uses none of those, but its yoochoose 21k is of the same shop. The curves were those of
+`markov_last` and `counts`, so the intervals are untested on a network's.
+
 In each family some transform of accuracy is linear in a few coefficients, once one `bend` is
 fixed. So a fit is a search over one number, which has no starting point to go wrong and can be
 repeated for thousands of draws. Throughout, x is log(size / largest measured size).
@@ -21,7 +30,6 @@ _MISFIT = 0.02  # No family is the truth, so sizes far below the largest count f
 _TRIALS = 3  # How many of the largest sizes are predicted from those below them.
 _SHARPNESS = 2  # A family's weight is its mean squared miss to the minus this.
 # How far a curve strays from every family, as a polynomial in its slope on logarithmic axes.
-# Set on made-up curves and on data that is not in the back-test.
 _DRIFT = (0.005, 0.03, 0.1)
 _BLUR = 0.5  # The drift that is added for each unit of noise in the last doubling.
 _DRIFT_FREEDOM = 4  # Of Student's t: a curve now and then turns where no family does.

@@ -1,5 +1,9 @@
 """A measured learning curve, with draws of what it might have been under other luck.
 
+A draw has the luck of which sessions were validated on, from a random weight for each. It also has
+the luck of training, which is what the repeats differ by beyond that. `extrapolation` adds the
+doubt of how the curve goes on, and says on which data the constants were set.
+
 Shapes: R repeats, F sizes, V validation sessions of one repeat, D draws.
 """
 

@@ -179,6 +179,8 @@ def predicted_gains(
 
     It cross-validates `markov_last` on pooled counts, within the target's training sessions. That
     takes seconds, and weighs a source's size, range and habits together, in the unit that matters.
+    It was preferred to size and to three smoother scores on Online Retail, e-shop, Amazon-M2 and
+    the simulated markets, so those are no independent test of it.
     """
     catalogue = np.unique(training.items)
     # Items that the target does not sell are never asked about nor recommended: one id does.

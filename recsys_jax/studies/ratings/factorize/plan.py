@@ -36,6 +36,7 @@ from recsys_jax.studies.study import Inputs
 PARTS = 10
 # Once the penalty is searched, more factors cost time and hardly ever accuracy.
 _FACTORS_IN_A_SEARCH = 32
+# These and the paces were chosen on the manual's seven sets, so those are no independent test.
 PENALTIES = (0.025, 0.045, 0.07, 0.11, 0.2)
 _PACES = (0.5, 1.0, 2.0)
 _PATIENCE = 8
