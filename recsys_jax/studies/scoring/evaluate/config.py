@@ -52,7 +52,7 @@ class EvaluateConfig(session_inputs.ScoringConfig):
     model_dir: str | None = option(
         None,
         "The folder of a model that `train` saved. With no --test_data, --split or --models, it is "
-        "scored on all of --data.",
+        "scored on the sessions of --data that are later than its training data.",
     )
     test_data: Any = option(  # noqa: RUF009
         None, "Sessions to score on, read like --data. The models are then fitted on all of --data."
