@@ -58,7 +58,7 @@ def main() -> None:
         model.save(folder)
         size = sum(path.stat().st_size for path in Path(folder).iterdir())
     print(f"The saved model has {size / 1e6:.0f} MB.")
-    for exclude in ([], products["sku"][-_SOLD:].to_pylist()):
+    for exclude in ((), products["sku"][-_SOLD:].to_pylist()):
         seconds = []
         for cart in np.reshape(orders["sku"][:150].to_pylist(), (-1, 5)):
             began = time.perf_counter()

@@ -295,7 +295,7 @@ def _rating_figure(data: RatingData) -> Figure:
     return Figure("popularity", "Ratings of each item and user, and of each value.", panels)
 
 
-STUDY = Study(
+STUDY: Study = Study(
     "describe",
     "Show what a file holds and how it was read.",
     DescribeConfig,

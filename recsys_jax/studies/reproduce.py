@@ -432,7 +432,7 @@ def _numbered(name: str, taken: list[str]) -> str:
     return name if taken.count(name) == 1 else f"{name}_{taken.count(name)}"
 
 
-STUDY = Study(
+STUDY: Study = Study(
     "reproduce",
     "Runs every experiment of a paper, and says which of its claims hold.",
     ReproduceConfig,

@@ -307,7 +307,7 @@ def _notes(config: AdaptiveRatesConfig, predictors: set[str]) -> list[str]:
     return notes
 
 
-STUDY = Study(
+STUDY: Study = Study(
     "adaptive_rates",
     "Compares a fixed rate, a predicted first rate, adaptive rules and `auto`.",
     AdaptiveRatesConfig,

@@ -162,7 +162,7 @@ def _panel(sweep: Sweep) -> Curves:
     return Curves(title, "epoch", "held-out RMSE", series)
 
 
-STUDY = Study(
+STUDY: Study = Study(
     "beta_prediction",
     "Predicts each rating set's first learning rate from the other sets.",
     BetaPredictionConfig,

@@ -185,7 +185,7 @@ def _panel(found: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> Curve
     return Curves(found["dataset"] + fit, "beta", "epochs saved, %", series, bands=bands)
 
 
-STUDY = Study(
+STUDY: Study = Study(
     "beta_sweep",
     "Epochs that a larger first learning rate saves in matrix factorisation.",
     BetaSweepConfig,

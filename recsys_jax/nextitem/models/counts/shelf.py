@@ -65,7 +65,8 @@ class Shelf:
         inside = (places >= 0) & (places < len(self._in_order))
         items = np.where(inside, self._in_order[np.where(inside, places, 0).astype(int)], NO_ITEM)
         values = inside * weights[:, None] / np.sqrt(np.abs(_STEPS))
-        vote = from_padded(*(a.reshape(len(start), -1) for a in (items, values)), len(self.ids))
+        rows = len(start), -1
+        vote = from_padded(items.reshape(rows), values.reshape(rows), len(self.ids))
         vote.sum_duplicates()
         return vote
 

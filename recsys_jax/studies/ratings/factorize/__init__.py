@@ -200,7 +200,7 @@ def _test(test: RatingData, training: RatingData, model: RatingModel, seed: int)
     }
 
 
-STUDY = Study(
+STUDY: Study = Study(
     "factorize",
     "Fits a rating model and saves it in --out, for `recommend --user`.",
     FactorizeConfig,
