@@ -178,18 +178,23 @@ def _column_of_ids(
 
 
 def _words(header: str, cells: pa.Array, is_name: bool) -> pa.Array | None:
-    cells = without_placeholders(cells)
+    cells = without_placeholders(_without_markup(cells))
     if not len(some := cells.drop_null()[:: len(cells) // _ROWS_JUDGED + 1]):
         return None
     if re.fullmatch(_GROUP, key := columns.key(header)):
         return pc.replace_substring_regex(cells, r"^(\d+)$", rf"{key}\1")
     if not is_name and flags(pc.match_substring_regex(some, _NO_WORDS)).mean() > 0.5:
         return None
-    cells = pc.replace_substring_regex(cells, r"</?[a-zA-Z][^<>]*>", " ")  # A web shop's markup.
+    return cells
+
+
+def _without_markup(cells: pa.Array) -> pa.Array:
+    """A web shop exports its texts as HTML."""
+    cells = pc.replace_substring_regex(cells, r"</?[a-zA-Z][^<>]*>", " ")
     if pc.any(pc.match_substring_regex(cells, _ENTITY)).as_py():
         plain = functools.partial(re.compile(_ENTITY).sub, lambda match: html.unescape(match[0]))
         cells = pa.array([text and plain(text) for text in cells.to_pylist()], pa.string())
-    return pc.utf8_trim_whitespace(cells)
+    return as_text(cells)
 
 
 def _days(header: str, cells: pa.Array, options: ReadOptions, label: str) -> pa.Array | None:

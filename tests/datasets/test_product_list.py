@@ -31,7 +31,7 @@ def read(tmp_path, content, name="list.csv", sold=SOLD, **options):
         "id,sku,name\n1,101,Thé vert\n2,102,Mug\n3,104,Tea cosy\n",
         "sku,name\n101,\n102,Mug\n101,Thé vert\n104,Tea cosy\n102,Mug\n,Gift wrap\n",
         "sku,name,price\n101,Thé vert,1\xa0250.00\n102,Mug,ask us\n104,Tea cosy,4\nTotal,,1254\n",
-        "sku,name\n101,<b>Th&eacute; vert</b>&nbsp;\n102,Mug\n104,Tea&#32;cosy\n",
+        "sku,name\n101,<p></p>\n101,<b>Th&eacute; vert</b>&nbsp;\n102,Mug\n104,Tea&#32;cosy\n",
         'sku,price,name,cost,weight,image,empty,active\n101,£3.50,Thé vert,"1,20 €",2 kg,'
         'https://a.test/1,,true\n102,£9,Mug,"4,00 €",1.5 kg,https://a.test/2,,true\n'
         "104,£12,Tea cosy,EUR 3,300g,https://a.test/3,,false\n",

@@ -16,6 +16,8 @@ from scipy import sparse
 from recsys_jax.nextitem.models.sparse_rows import NO_ITEM, from_padded
 
 _CHARACTERS, _DIGITS = 48, 20
+_NUMBERS = (r"^\D*(?P<number>\d{1,18})", r"(?P<number>\d{1,18})\D*$")  # An id's first and last.
+_NEARLY_ALL = 0.9
 _REACH = 6
 _STEPS = np.r_[-_REACH:0, 1 : _REACH + 1]
 
@@ -26,7 +28,10 @@ class Shelf:
 
     @classmethod
     def of(cls, ids: pa.ChunkedArray) -> "Shelf | None":
-        return None if _only_count(ids.drop_null()) else cls(np.array([], bytes)).updated(ids)
+        """None if the ids are no evidence: they only count, or their beginnings are all alike."""
+        shelf, listed = cls(np.array([], bytes)).updated(ids), ids.drop_null()
+        alike = len(np.unique(shelf.ids)) < _NEARLY_ALL * len(listed)
+        return None if alike or any(_only_count(listed, one) for one in _NUMBERS) else shelf
 
     def updated(self, ids: pa.ChunkedArray) -> "Shelf":
         """Further ids add items, and a null leaves its item as it was."""
@@ -71,14 +76,16 @@ class Shelf:
         return vote
 
 
-def _only_count(ids: pa.ChunkedArray) -> bool:
+def _only_count(ids: pa.ChunkedArray, pattern: str) -> bool:
     """Whether the ids may just number the items, as 1, 2, 3 or P001, P002, P003 do.
 
     Published data is often numbered in the order of first sale. Ids that follow one another would
     then give away sessions, those of the test included.
     """
-    numbers = pc.struct_field(pc.extract_regex(ids, r"(?P<last>\d{1,18})\D*$"), "last")
+    numbers = pc.struct_field(pc.extract_regex(ids, pattern), "number")
     numbers = np.unique(numbers.drop_null().cast(pa.int64()).to_numpy())
-    if len(numbers) < 0.9 * len(ids):
+    if len(numbers) < max(_NEARLY_ALL * len(ids), 2):
         return False
-    return numbers[0] < len(ids) or np.ptp(numbers) < 4 * len(ids)
+    # A few strays, such as GIFT10, must not decide.
+    low, high = np.quantile(numbers, [0.05, 0.95])
+    return low < len(ids) or high - low < 4 * len(ids) * np.gcd.reduce(np.diff(numbers))
