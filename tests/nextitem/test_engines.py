@@ -25,7 +25,8 @@ from recsys_jax.nextitem import kernels, losses, training
 from recsys_jax.nextitem.kernels import cpu_losses, plain
 from recsys_jax.nextitem.lengths import LengthProfile
 from recsys_jax.nextitem.models import MODELS
-from recsys_jax.nextitem.trainer import fitting, packing, step
+from recsys_jax.nextitem.trainer import fitting, packing, step, stopping
+from recsys_jax.nextitem.trainer.scorer import NetworkScorer
 
 ONE_DEVICE = jax.local_devices()[:1]
 THREADS, SLOTS = Engine("cpu", kernels="cpu"), Engine("portable")
@@ -213,6 +214,24 @@ def test_patience_sets_how_many_epochs_without_progress_end_a_fit():
         return len(fitting.fit(job).history.gain)
 
     assert [epochs(patience=1), epochs(patience=20), epochs()] == [1, 20, 15]
+
+
+def test_a_network_that_knows_only_popularity_is_not_taken_to_have_converged(monkeypatch):
+    def epochs(gain_over_popularity):
+        settings = {"epochs": 25, "converge": True}
+        job = job_for("lstm", counting_sessions(0, 170), settings, THREADS)
+        gain = gain_over_popularity * stopping.popularity_gain(job.sessions, job.held_out, ITEMS)
+        monkeypatch.setattr(NetworkScorer, "judge", lambda *_: (3.0, gain))
+        history = fitting.fit(job).history
+        return len(history.gain), history.cut_short
+
+    assert [epochs(1.0), epochs(1.5)] == [(25, True), (15, False)]
+
+
+def test_the_gain_of_popularity_counts_ties_against_the_target():
+    sessions, held_out = Sessions.from_lists([[0, 0, 0, 1, 2]]), Sessions.from_lists([[3, 0, 1, 3]])
+    expected = np.mean(1 / np.log2(1 + np.array([1, 3, 4])))
+    assert stopping.popularity_gain(sessions, held_out, 4) == pytest.approx(expected)
 
 
 def test_a_step_that_is_too_heavy_for_the_layout_still_holds_its_sessions(fractions, blocks):

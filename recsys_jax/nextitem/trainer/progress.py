@@ -52,8 +52,8 @@ class Fit:
     def steps_to_pause(self, after: int = 0) -> int:
         """Until it must be judged or ends, `after` so many more. Zero once it has ended."""
         job, steps = self._job, self.steps + after
-        patience = job.settings.patience
-        if self._failure or stopping.has_converged(self._record, job.steps_an_epoch, patience):
+        stalled = stopping.has_converged(self._record, job.steps_an_epoch, job.settings.patience)
+        if self._failure or (stalled and not self._is_on_first_plateau()):
             return 0
         left = job.most_steps - steps
         if job.held_out is None:
@@ -93,11 +93,22 @@ class Fit:
             stopping.still_falling(loss)
             if job.held_out is None
             else stopping.is_improving(self._record, job.settings.patience)
+            or self._is_on_first_plateau()
         )
         cut_short = self.steps == job.most_steps and improving
         return NetworkScorer(
             job.checked, params, stopping.History(loss, gain, cut_short, self._seconds)
         )
+
+    def _is_on_first_plateau(self) -> bool:
+        """A patience that the user gave holds there too."""
+        job = self._job
+        if job.held_out is None or job.settings.patience:
+            return False
+        popular = stopping.popularity_gain(job.sessions, job.held_out, job.checked.catalogue_size)
+        loss = self._epochs[: self.steps // job.steps_an_epoch, 0]  # Of whole epochs.
+        steps = len(loss) * job.steps_an_epoch
+        return stopping.is_on_first_plateau(self._record, popular, loss, steps)
 
     def _judge(self, params: Params) -> float:
         assert self._job.held_out is not None

@@ -13,6 +13,7 @@ PATIENCE_EPOCHS, PATIENCE_STEPS = 3, 150
 # set on Online Retail UK, where stricter ones took three times as long for the same accuracy.
 _LEAST_FALL, _LEAST_RISE = 0.02, 1.01  # Of the loss, in nats; and of the gain, as a factor.
 _STILL_FALLING = 0.001  # Of the training loss, over the last epoch.
+_BEYOND_POPULARITY, _LONGEST_PLATEAU = 1.25, 6000  # As a factor of its gain; and in steps.
 
 
 class History(NamedTuple):
@@ -62,6 +63,22 @@ def has_converged(record: Record, steps_an_epoch: int, patience: int | None = No
     if patience:
         return waited >= patience
     return waited >= PATIENCE_EPOCHS and waited * steps_an_epoch >= PATIENCE_STEPS
+
+
+def popularity_gain(sessions: Sessions, held_out: Sessions, catalogue_size: int) -> float:
+    """The held-out gain of ranking the items by their counts in `sessions`."""
+    counts, targets = sessions.item_counts(catalogue_size), held_out.events_with_a_next() + 1
+    ranks = catalogue_size - np.searchsorted(np.sort(counts), counts[held_out.items[targets]])
+    return float((1 / np.log2(1 + ranks)).sum() / max(len(ranks), 1))
+
+
+def is_on_first_plateau(record: Record, of_popularity: float, loss: np.ndarray, steps: int) -> bool:
+    """An LSTM first learns popularity, and then seems to stand still for hundreds of steps.
+
+    Only its training `loss` shows that it is on its way, so stopping there would be far too early.
+    """
+    is_beyond = record.gain > _BEYOND_POPULARITY * of_popularity
+    return not is_beyond and steps < _LONGEST_PLATEAU and still_falling(loss)
 
 
 def is_improving(record: Record, patience: int | None = None) -> bool:
