@@ -1,6 +1,6 @@
 """Measures the manual's figures again, by running the commands of its pages of results.
 
-DATA=FOLDER python experiments/results.py [--only=speed,paper-b] [--out=runs/results]
+DATA=FOLDER python experiments/results.py [--only=speed,ratings] [--out=runs/results]
 
 Each section's output goes to a text file in --out, with every command's time and peak memory.
 A study goes on where an earlier run in that folder stopped, so time it in an empty one.
